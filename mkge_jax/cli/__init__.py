@@ -1,0 +1,1 @@
+"""The command line. Nothing that `--help` needs imports JAX."""

@@ -1,0 +1,185 @@
+"""The commands and their flags, as data, and the help that is made from them."""
+
+import dataclasses
+import shutil
+import textwrap
+from typing import NamedTuple
+
+from mkge_jax.config import Config
+
+
+class Option(NamedTuple):
+    """`kind` is `str`, `int`, `float`, `bool`, or `list` for a flag that may be repeated."""
+
+    name: str
+    help: str
+    kind: type = str
+    choices: tuple[str, ...] = ()
+
+
+class Command(NamedTuple):
+    summary: str
+    example: str
+    groups: dict[str, list[Option]]
+
+    @property
+    def options(self) -> dict[str, Option]:
+        return {option.name: option for group in self.groups.values() for option in group}
+
+
+def _settings(group: str, *names: str) -> list[Option]:
+    """`Config` parses and checks these itself."""
+    fields = [f for f in dataclasses.fields(Config) if f.metadata["group"] == group or f.name in names]
+    return [Option(f.name, f.metadata["help"], bool if isinstance(f.default, bool) else str) for f in fields]
+
+
+DATA = [
+    Option("data", "a folder, a triples file, wordnet (bundled), wn9, wn18rr, fb15k237 or tfds:NAME"),
+    Option("images", "a picture folder kept apart from the data, such as ImageNet's, or tfds:NAME"),
+    Option("entities", "a table of id, name, description and image kept apart from the data"),
+    Option("columns", "the order in a triples file, such as head,tail,relation; _ passes over a column"),
+    Option("text_features", "ready-made text features with labels (.npz or .safetensors)"),
+    Option("image_features", "ready-made image features with labels"),
+    Option("holdout", "share of triples for each of valid and test, if the data lacks them (0.1)", float),
+    Option("split_seed", "seed of that split (0)", int),
+    Option("unseen", "test on a tenth of the entities, known only by text or by image", str, ("text", "image")),
+    Option("shuffle_images", "give each entity another's pictures, as a control", bool),
+]
+_WORKDIR = Option("workdir", "the run's folder, local or gs:// (runs/<data>-<preset>)")
+_FEATURE_DIR = Option("feature_dir", "where features are kept (the user's cache folder)")
+_SPLIT = Option("split", "the split to evaluate (test)", str, ("valid", "test"))
+_FORMAT = Option(
+    "format", "table (the default), tsv, json, or csv for spreadsheets", str, ("table", "tsv", "json", "csv")
+)
+_RANKER = Option("ranker", "auto, or portable to keep a GPU from using the L1 kernel", str, ("auto", "portable"))
+_DEVICES = [
+    _RANKER,
+    Option("distributed", "join the other hosts of a Cloud TPU pod", bool),
+    Option("coordinator", "or join other hosts through this HOST:PORT of process 0"),
+    Option("process_count", "with --coordinator: the number of processes", int),
+    Option("process_id", "with --coordinator: this one's number, from 0", int),
+]
+_ENCODERS = _settings("", "text_encoder", "image_encoder", "image_weights")
+_MOVED = [option._replace(help="where the model's encoder is now, if it has moved") for option in _ENCODERS]
+_TRAINING = {"Data": DATA, **{group: _settings(group) for group in ("Model", "Encoders", "Training")}}
+
+COMMANDS = {
+    "train": Command(
+        "compute features, train, keep the best model and evaluate it; run again, it resumes",
+        "mkge train --data=my_folder --workdir=runs/mine",
+        {"Run": [_WORKDIR, _FEATURE_DIR, _SPLIT], **_TRAINING, "Devices": _DEVICES},
+    ),
+    "evaluate": Command(
+        "rank a split with a saved model and write metrics.json again",
+        "mkge evaluate --workdir=runs/wn --split=valid",
+        {"Run": [_WORKDIR, _SPLIT], "Devices": _DEVICES},
+    ),
+    "predict": Command(
+        "answer queries, for known entities or for a new one",
+        "mkge predict --workdir=runs/wn --head=beagle --relation=hypernym",
+        {
+            "Query": [
+                Option("head", "an id or a name. Two of head, relation and tail ask for the third; three get a score"),
+                Option("relation", "an id or a name. Alone, it asks for the relation's likeliest missing facts"),
+                Option("tail", "an id or a name"),
+                Option("neighbours", "an entity whose nearest neighbours are wanted"),
+                Option("queries", "a table of head, relation and tail, with ? or nothing for the part asked for"),
+            ],
+            "A new entity (the head, or the tail if --head is given; --head=? asks for heads)": [
+                Option("text", 'its description, best as "name: description"'),
+                Option("image", "a picture of it; may be repeated", list),
+            ],
+            "Output": [
+                Option("top_k", "answers for each query (10)", int),
+                Option("include_known", "keep facts that the data has, and mark them", bool),
+                _FORMAT,
+            ],
+            "Run": [_WORKDIR, _FEATURE_DIR, *_MOVED],
+        },
+    ),
+    "add": Command(
+        "add new entities to a saved model as candidates, with no training",
+        "mkge add --workdir=runs/mine --new_entities=arrivals.csv",
+        {
+            "Run": [
+                Option("new_entities", "a table of id, name, description and image"),
+                _WORKDIR,
+                _FEATURE_DIR,
+                *_MOVED,
+            ]
+        },
+    ),
+    "features": Command(
+        "compute image and text features once",
+        "mkge features --data=wordnet --image_encoder=alexnet --feature_dir=features",
+        {"Run": [_FEATURE_DIR], "Data": DATA, "Encoders": _settings("", "preset", "modalities") + _ENCODERS},
+    ),
+    "inspect": Command(
+        "say what was read: files, column order, counts, coverage, duplicates and leakage",
+        "mkge inspect --data=my_folder",
+        {"Data": DATA, "Output": [_FORMAT]},
+    ),
+    "export": Command(
+        "write embeddings with their labels",
+        "mkge export --workdir=runs/wn --formats=parquet,projector",
+        {
+            "Run": [_WORKDIR],
+            "Output": [
+                Option("output", "the folder to write to (<workdir>/export)"),
+                Option("formats", "any of npz,parquet,word2vec,projector (all)"),
+                Option("views", "any of entities,structure,text,image,relations (all)"),
+            ],
+        },
+    ),
+    "reproduce": Command(
+        "run the paper's tables 2-8 and print ours beside theirs; run again, it resumes",
+        "mkge reproduce --data=wn9 --images=imagenet/train --seeds=3",
+        {
+            "Run": [
+                _WORKDIR._replace(help="holds a folder for each run (runs/<data>-reproduce)"),
+                _FEATURE_DIR,
+                Option("seeds", "runs of each model (1)", int),
+            ],
+            **_TRAINING,
+        },
+    ),
+    "tune": Command(
+        "search settings on validation with Optuna and write the best as a flagfile",
+        "mkge tune --data=my_folder --trials=30",
+        {
+            "Run": [
+                _WORKDIR._replace(help="holds the study and best.flags (runs/<data>-tune)"),
+                _FEATURE_DIR,
+                Option("trials", "runs in all, counting those of an earlier call (20; the paper's grid has 27)", int),
+                Option(
+                    "space",
+                    "accurate, or paper for the paper's grid (as --preset). Flags given are not searched",
+                    str,
+                    ("accurate", "paper"),
+                ),
+            ],
+            **_TRAINING,
+        },
+    ),
+}
+
+
+def _rows(rows: list[tuple[str, str]]) -> str:
+    width, indent = max(shutil.get_terminal_size((110, 24)).columns, 60), 27
+    return "\n".join(
+        textwrap.fill(text, width, initial_indent=f"  {name}".ljust(indent), subsequent_indent=" " * indent)
+        for name, text in rows
+    )
+
+
+def help_text(name: str | None) -> str:
+    """The flags of one command, or the list of commands."""
+    if name is None:
+        listing = _rows([(name, command.summary) for name, command in COMMANDS.items()])
+        return (
+            f"usage: mkge [COMMAND] --flag=value ...\n\nCommands (train is the default):\n{listing}\n\n"
+            "Example:\n  mkge --data=wordnet\n\n`mkge COMMAND --help` lists a command's flags. --flagfile=FILE reads flags from a file."
+        )
+    command = COMMANDS[name]
+    groups = [f"{title}:\n{_rows([(f'--{o.name}', o.help) for o in group])}" for title, group in command.groups.items()]
+    return "\n\n".join([f"mkge {name}: {command.summary}", f"Example:\n  {command.example}", *groups])

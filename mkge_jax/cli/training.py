@@ -1,0 +1,135 @@
+"""`train`, `evaluate`, `features`, `reproduce` and `tune`."""
+
+import shlex
+import sys
+
+import numpy as np
+
+from mkge_jax import files, pipeline, presets, sharding
+from mkge_jax.cli.parsing import Given
+from mkge_jax.config import Config, as_flags
+from mkge_jax.data.graph import Graph
+from mkge_jax.data.sources import load_graph
+from mkge_jax.encoders import features as frozen_features
+from mkge_jax.errors import UserError
+from mkge_jax.evaluation import protocol
+from mkge_jax.experiments import paper, search
+from mkge_jax.model.trained import Model
+from mkge_jax.progress import log, some
+from mkge_jax.report import tables
+from mkge_jax.serving import storage
+from mkge_jax.workdir import Workdir
+
+
+def _graph(given: Given) -> Graph:
+    presets.check(**given.settings)  # Before any reading.
+    graph = load_graph(**given.source)
+    counts = len(graph.entities), len(graph.relations), len(graph.train), len(graph.valid), len(graph.test)
+    log.info("{:,} entities, {:,} relations; {:,} / {:,} / {:,} triples.".format(*counts))
+    log.info("Columns: %s.", graph.origin.columns)
+    for note in graph.origin.notes:
+        log.info(note)
+    if graph.origin.skipped:
+        log.info("Skipped %s.", some(graph.origin.skipped, 3))
+    return graph
+
+
+def _command(name: str, flags: dict[str, object]) -> str:
+    program = "python -m mkge_jax.main" if sys.argv[0].endswith("main.py") else "mkge"
+    return " ".join([program, name, *map(shlex.quote, as_flags(flags))])
+
+
+def train(given: Given) -> None:
+    graph, workdir = _graph(given), given.workdir()
+    config = presets.configure(graph, **given.settings)
+    result = pipeline.train(config, graph, workdir, **given.only("feature_dir", "split", "ranker"))
+    if not sharding.is_leader():
+        return
+    _mention_stand_in(given, config, result.model)
+    if result.metrics:
+        tables.show(tables.results(result.metrics))
+    print(f"Kept the model of epoch {result.history.best_epoch} in {workdir}; report.html there has the details. Try:")
+    print("  " + _command("predict", {"workdir": workdir, **_example(result.model)}))
+
+
+def _mention_stand_in(given: Given, config: Config, model: Model) -> None:
+    encoder = model.identities.get("image")
+    if (
+        encoder
+        and config.preset == "paper"
+        and not config.image_encoder
+        and encoder.name not in ("alexnet", frozen_features.READY_MADE)
+    ):
+        command = _command("features", given.only("data", "images", "feature_dir") | {"preset": "paper"})
+        log.info(
+            "Images: %s features stand in for AlexNet's. This computes AlexNet's, which runs in a new --workdir then use:\n  %s\n",
+            encoder.name,
+            command,
+        )
+
+
+def _example(model: Model) -> dict[str, object]:
+    """A held-out query, of the commonest relation if possible, with the head by name where that is unambiguous."""
+    triples = next(model.splits[split] for split in ("test", "valid", "train") if len(model.splits[split]))
+    triples = triples[triples[:, 1] == np.bincount(triples[:, 1]).argmax()]
+    head, relation, _ = triples[len(triples) // 3].tolist()
+    name = model.names[head].split(",")[0]
+    usable = name and len(model.entities) < 100_000 and model.entity_labels.matches(name) == [head]
+    return {
+        "head": name if usable else model.entities[head],
+        "relation": model.relations[relation],
+        "include_known": True,
+    }
+
+
+def evaluate(given: Given) -> None:
+    workdir = Workdir(given.workdir())
+    model = storage.load(workdir.path)
+    with workdir.locked():
+        metrics = protocol.evaluate(model, **given.only("split", "ranker"))
+        workdir.write_json("metrics.json", metrics)
+    if sharding.is_leader():
+        tables.show(tables.results(metrics))
+        tables.show(tables.by_relation(metrics))
+
+
+def features(given: Given) -> None:
+    graph, root = _graph(given), frozen_features.folder(given.get("feature_dir"))
+    encoders = frozen_features.choose(presets.configure(graph, **given.settings), graph, root, stand_in=False)
+    for modality, inputs in frozen_features.gather(graph, encoders, root).inputs.items():
+        print(f"{modality}: {inputs.present.sum():,} entities have features from {encoders[modality]}")
+    print(
+        f"Computed features are kept in {root}."
+        if encoders
+        else "This data and these settings need no frozen features."
+    )
+
+
+def reproduce(given: Given) -> None:
+    given = Given({"data": "wn9"} | given | {"preset": "paper"})
+    if fixed := given.only("modalities", "interaction", "sampling"):
+        raise UserError(f"`reproduce` sets --{next(iter(fixed))} itself, for each model.")
+    if given.get("seeds", 1) < 1:
+        raise UserError("--seeds must be 1 or more.")
+    graph, workdir = _graph(given), files.locate(given.workdir("reproduce"))
+    runs = paper.run(graph, workdir, given.get("seeds", 1), given.settings, given.get("feature_dir"))
+    for table in paper.tables(runs):
+        tables.show(table)
+    print(paper.caveat(graph))
+
+
+def tune(given: Given) -> None:
+    given = Given({"preset": given.get("space", "accurate")} | given)
+    graph, workdir = _graph(given), given.workdir("tune")
+    best, mrr = search.tune(
+        graph,
+        workdir,
+        given.settings,
+        given.get("space", given["preset"]),
+        given.get("trials"),
+        given.get("feature_dir"),
+    )
+    lines = [f"# Validation MRR {mrr:.4f}", *as_flags(given.source | given.only("feature_dir") | given.settings | best)]
+    Workdir(workdir).write("best.flags", "\n".join(lines) + "\n")
+    print(f"Best validation MRR {mrr:.4f}, with {' '.join(as_flags(best))}. Train it:")
+    print("  " + _command("train", {"flagfile": f"{workdir}/best.flags"}))

@@ -1,0 +1,96 @@
+"""Names, descriptions and picture paths of entities."""
+
+import dataclasses
+import itertools
+import json
+from pathlib import Path
+
+from mkge_jax.data import tables
+from mkge_jax.errors import UserError
+
+STEMS = ("entities", "descriptions", "entity2text", "entity2textlong")
+_WORDS = {
+    "id": ["id", "entityid", "entity", "identifier", "uri", "iri", "wnid", "sku", "key"],
+    "name": ["name", "entityname", "title", "label"],
+    "description": ["description", "text", "gloss", "definition", "desc", "abstract", "summary"],
+    "image": ["image", "images", "imagepath", "imagefile", "picture", "pictures", "photo"],
+}
+
+
+@dataclasses.dataclass(frozen=True)
+class Entity:
+    """What is known of an entity apart from its triples."""
+
+    name: str = ""
+    description: str = ""
+    images: tuple[Path, ...] = ()
+
+    def merged(self, other: "Entity") -> "Entity":
+        images = tuple(dict.fromkeys(self.images + other.images))
+        return Entity(other.name or self.name, other.description or self.description, images)
+
+
+def read(path: Path) -> dict[str, Entity]:
+    """Entities by id. Picture paths are relative to the file, and `|` separates several."""
+    rows = tables.rows(path, width=1)
+    top = list(itertools.islice(rows, tables.MAX_TITLE_ROWS + 1))
+    roles, start = _roles(path, top)
+    header = top[start - 1][1] if start else None
+    width = len(header or roles)
+    entities: dict[str, Entity] = {}
+    for line, cells in itertools.chain(top[start:], rows):
+        if cells == header:
+            continue
+        if any(cells[width:]):
+            raise UserError(f"{path}, line {line}: more than {width} cells. Does a cell hold a tab?")
+        cell = {role: cells[column] for role, column in roles.items() if column < len(cells)}
+        if not cell.get("id"):
+            raise UserError(f"{path}, line {line}: the id is missing.")
+        images = tuple(path.parent / p.strip() for p in cell.get("image", "").split("|") if p.strip())
+        entity = Entity(cell.get("name", ""), cell.get("description", ""), images)
+        if cell["id"] in entities:
+            entity = _repeat(entities[cell["id"]], entity, f"{path}, line {line}: {cell['id']!r}")
+        entities[cell["id"]] = entity
+    if tables.stem_and_suffix(path)[0] == "entity2text" and not header:
+        return {label: _kg_bert(entity.description) for label, entity in entities.items()}
+    return entities
+
+
+def _repeat(earlier: Entity, later: Entity, where: str) -> Entity:
+    """A second row for one id may add pictures or fill gaps, but not contradict the first."""
+    merged = earlier.merged(later)
+    if earlier.name not in ("", merged.name) or earlier.description not in ("", merged.description):
+        raise UserError(f"{where} is already described differently. Keep one row for each id.")
+    return merged
+
+
+def _roles(path: Path, top: list[tables.Row]) -> tuple[dict[str, int], int]:
+    """The column of each role, and the index of the first row of data."""
+    for index, (line, cells) in enumerate(top):
+        roles = tables.header_roles(cells, _WORDS)
+        if len(roles) >= 2 or line == 0 or index == 0 and "id" in roles:
+            if "id" not in roles:
+                spare = [column for column in range(len(cells)) if column not in roles.values()]
+                roles["id"] = 0 if 0 in spare else roles.get("name", 0)
+            if len(roles) == 1 and len(cells) > 1:
+                raise UserError(f"{path}: the header {cells} has no column name, description or image.")
+            return roles, index + 1
+    width = max((len(cells) for _, cells in top), default=1)
+    if width > 3:
+        raise UserError(f"{path} has {width} columns. Add a header that names id, name and description.")
+    return ({"id": 0, "name": 1, "description": 2} if width == 3 else {"id": 0, "description": 1}), 0
+
+
+def _kg_bert(text: str) -> Entity:
+    """KG-BERT writes `name, gloss`, or the name alone."""
+    name, _, gloss = text.partition(", ")
+    return Entity(name, gloss)
+
+
+def read_wikidata(path: Path) -> dict[str, Entity]:
+    """FB15k-237's `entity2wikidata.json`."""
+    try:
+        records = json.loads(path.read_bytes())
+        return {k: Entity(v.get("label") or "", v.get("description") or "") for k, v in records.items()}
+    except (ValueError, AttributeError) as error:
+        raise UserError(f"{path} is not a JSON object of labels and descriptions: {error}") from error

@@ -1,0 +1,46 @@
+"""The OpenKE layout: `entity2id.txt` and `relation2id.txt`, and numbered triples under a count line."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from mkge_jax.data import tables, triple_files
+from mkge_jax.errors import UserError
+
+
+def _counted(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines under the count line, if there is one, which must be right."""
+    promised, found = None, 0
+    for number, line in enumerate(map(str.strip, tables.lines(path)), 1):
+        if line.isdecimal() and promised is None and not found:
+            promised = int(line)
+        elif line:
+            found += 1
+            yield number, line
+    if promised not in (None, found):
+        raise UserError(f"{path}: its first line promises {promised:,} rows, but {found:,} follow.")
+
+
+def read_labels(path: Path) -> dict[str, str]:
+    """Labels by number, in the file's order."""
+    labels: dict[str, str] = {}
+    for number, line in _counted(path):
+        cells = line.rsplit(None, 1)
+        if len(cells) != 2 or cells[1] in labels:
+            raise UserError(f"{path}, line {number}: expected a label and a number of its own.")
+        labels[cells[1]] = cells[0]
+    return labels
+
+
+def read_triples(path: Path, entities: dict[str, str], relations: dict[str, str]) -> triple_files.Labelled:
+    def labelled() -> Iterator[tables.Row]:
+        for number, line in _counted(path):
+            try:
+                head, tail, relation = line.split()
+                yield number, [entities[head], relations[relation], entities[tail]]
+            except (ValueError, KeyError):
+                raise UserError(
+                    f"{path}, line {number}: expected a head, a tail and a relation, "
+                    "as numbers from entity2id.txt and relation2id.txt."
+                ) from None
+
+    return triple_files.collect(labelled(), (0, 1, 2), path)

@@ -1,0 +1,91 @@
+"""Set operations on arrays of ids, without Python loops."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from mkge_jax.errors import UserError
+
+
+def keys(*arrays: np.ndarray) -> list[np.ndarray]:
+    """One `int64` for each row of each array, equal exactly where the rows are equal."""
+    sizes = [int(size) + 1 for size in np.max([a.max(0, initial=0) for a in arrays], axis=0)]
+    if math.prod(sizes) >= 2**63:
+        raise UserError("The graph is too large: entities² × relations must stay below 2⁶³.")
+    return [np.asarray(np.ravel_multi_index(tuple(array.T), sizes)) for array in arrays]
+
+
+def contains(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """`bool[len(wanted)]`: whether each wanted row is among `rows`."""
+    have, want = keys(rows, wanted)
+    have.sort()
+    return np.searchsorted(have, want, side="right") > np.searchsorted(have, want)
+
+
+def distinct(rows: np.ndarray) -> np.ndarray:
+    """The rows without repeats, in their first order."""
+    return rows[np.sort(np.unique(keys(rows)[0], return_index=True)[1])]
+
+
+def spans(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For ranges given by start and length, each member's range number and its position."""
+    owner = np.repeat(np.arange(len(counts)), counts)
+    return owner, np.arange(len(owner)) + (starts - (np.cumsum(counts) - counts))[owner]
+
+
+def batches(groups: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Places in `groups`, at most `size` at a time and each time of one group."""
+    order = np.argsort(groups, kind="stable")
+    for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+        for start in range(0, len(rows), size):
+            yield rows[start : start + size]
+
+
+@dataclasses.dataclass(frozen=True)
+class Answers:
+    """The known values of one column for each query, ascending: `values[start : start + count]`."""
+
+    values: np.ndarray
+    start: np.ndarray
+    count: np.ndarray
+
+    def select(self, queries: np.ndarray | slice) -> "Answers":
+        return Answers(self.values, self.start[queries], self.count[queries])
+
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """Every (query number, answer), ordered by query."""
+        query, position = spans(self.start, self.count)
+        return query, self.values[position]
+
+
+def answers(known: np.ndarray, queries: np.ndarray, column: int) -> Answers:
+    """Looks up what `known` holds in `column` for the other two columns of each query."""
+    given = [c for c in range(3) if c != column]
+    have, want = keys(known[:, given], queries[:, given])
+    asked = np.isin(have, want)
+    size = int(known[:, column].max(initial=0)) + 1
+    have, values = np.divmod(np.unique(have[asked] * size + known[asked, column]), size)
+    start = np.searchsorted(have, want)
+    return Answers(values.astype(np.int32), start, np.searchsorted(have, want, side="right") - start)
+
+
+def occurring(triples: np.ndarray, entities: int) -> np.ndarray:
+    """`bool[entities]`: whether the entity is the head or tail of any of `triples`."""
+    return np.bincount(triples[:, ::2].ravel(), minlength=entities) > 0
+
+
+def reversed_in(train: np.ndarray, triples: np.ndarray) -> np.ndarray:
+    """Whether `train` links each triple's tail to its head, by any relation."""
+    return contains(train[:, [0, 2]], triples[:, [2, 0]])
+
+
+def fan_out(triples: np.ndarray, relations: int) -> tuple[np.ndarray, np.ndarray]:
+    """Mean tails per head and mean heads per tail, for each relation."""
+
+    def count(rows: np.ndarray) -> np.ndarray:
+        return np.maximum(np.bincount(rows[:, 1], minlength=relations), 1)
+
+    facts = count(triples)
+    return facts / count(distinct(triples[:, [0, 1]])), facts / count(distinct(triples[:, [2, 1]]))

@@ -1,0 +1,30 @@
+"""Splitting descriptions into words."""
+
+import unicodedata
+
+import regex
+
+STOP_WORDS = frozenset(
+    """a about above after again against all also am an and any are as at be because been before being below
+    between both but by can could did do does doing down during each either especially etc few for from further
+    had has have having he her here hers him his how i if in into is it its itself just me more most my no nor
+    not of off often on once one only or other others our out over own s same she should so some something such
+    than that the their them then there these they this those through to too under until up upon us used usually
+    very was we were what when where which while who whom whose why will with would you your
+    的 了 是 在 和 の は を に が と で""".split()  # noqa: SIM905
+)
+
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
+_WORD = regex.compile(rf"(?V1)((?:{_UNSPACED}\p{{M}}*)+)|[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]+")
+
+
+def split(text: str) -> list[str]:
+    """Lower-case words. Scripts without spaces give single characters, which a window joins again."""
+    result = []
+    for match in _WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
+        result += regex.findall(r"\X", match[1]) if match[1] else [match[0]]
+    return result
+
+
+def content_words(text: str) -> list[str]:
+    return [word for word in split(text) if word not in STOP_WORDS]

@@ -1,0 +1,1 @@
+"""From descriptions and pictures to vectors."""

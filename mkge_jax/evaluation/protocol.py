@@ -1,0 +1,84 @@
+"""The evaluation protocol: the contents of `metrics.json`, and the choices made on validation."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+from jax.sharding import Mesh
+
+from mkge_jax.data import triples as sets
+from mkge_jax.errors import UserError
+from mkge_jax.evaluation import metrics, ranking
+from mkge_jax.model.trained import MIXED_VIEWS, Model
+
+MAX_VALIDATION = 5000
+"""Triples that choices are made on. Larger splits are sampled."""
+_MIXES = (0.5, 0.3, 0.7, 0.1, 0.9)
+_EVIDENCE_FACTORS = (1.0, 0.5, 1.5, 0.25, 0.0)
+
+
+def evaluate(model: Model, split: str = "test", mesh: Mesh | None = None, ranker: str = "auto") -> dict[str, Any]:
+    """Link and relation prediction on one split, as in `metrics.json`.
+
+    Args:
+        ranker: `portable` keeps a GPU from using the L1 kernel.
+    """
+    if split not in ("valid", "test"):
+        raise UserError(f"--split={split} must be valid or test.")
+    triples, train = model.splits[split], model.splits["train"]
+    if not len(triples):
+        raise UserError(f"The model's data has no {split} triples.")
+    rank = ranking.Ranker(triples, model.known, mesh, ranker)
+    by_view = {name: rank(model.view(name)) for name in model.view_names}
+    filtered = by_view["default"].filtered
+    slices = {"not_inverse": ~sets.reversed_in(train, triples), "unseen_entity": ~model.trained[triples[:, ::2]].all(1)}
+    relations = {model.relations[r]: triples[:, 1] == r for r in np.unique(triples[:, 1])}
+    return {
+        "split": split,
+        "triples": len(triples),
+        "link_prediction": {name: _both(ranks) for name, ranks in by_view.items()},
+        "relation_prediction": _both(ranking.rank_relations(model.view("default"), triples, model.known)),
+        "per_relation": {
+            label: {
+                "triples": int(rows.sum()),
+                "head": metrics.summarise(filtered[0, rows]),
+                "tail": metrics.summarise(filtered[1, rows]),
+            }
+            for label, rows in relations.items()
+        },
+        "slices": {
+            name: {"triples": int(rows.sum()), "filtered": metrics.summarise(filtered[:, rows])}
+            for name, rows in slices.items()
+        },
+    }
+
+
+def _both(ranks: ranking.Ranks) -> dict[str, metrics.Metrics | None]:
+    return {"raw": metrics.summarise(ranks.raw), "filtered": metrics.summarise(ranks.filtered)}
+
+
+class Validation:
+    """Makes choices by the filtered ranks of the valid triples."""
+
+    def __init__(self, valid: np.ndarray, known: np.ndarray, mesh: Mesh, ranker: str = "auto"):
+        sample = np.random.default_rng(0).permutation(valid)[:MAX_VALIDATION]
+        self._rank = ranking.Ranker(sample, known, mesh, ranker)
+
+    def mrr(self, model: Model) -> float:
+        return metrics.mrr(self._rank(model.view("default")).filtered)
+
+    def calibrate(self, model: Model) -> Model:
+        """Chooses the STR and SIR weights by mean rank, the paper's measure, and the evidence weight by MRR."""
+        mix = {}
+        for name in model.mix:
+            ranks = [self._rank(model.mixed(MIXED_VIEWS[name], share)).filtered.mean() for share in _MIXES]
+            mix[name] = _MIXES[int(np.argmin(ranks))]
+        weight = model.evidence_weight
+        if weight:
+            params = model.view("default")
+            tried = [
+                metrics.mrr(self._rank(dataclasses.replace(params, evidence_weight=weight * f)).filtered)
+                for f in _EVIDENCE_FACTORS
+            ]
+            weight *= _EVIDENCE_FACTORS[int(np.argmax(tried))]
+        return dataclasses.replace(model, mix=mix, evidence_weight=weight)

@@ -1,0 +1,56 @@
+"""`python -m mkge_jax.main` and `mkge`."""
+
+import importlib
+import os
+import sys
+
+from mkge_jax.cli import options
+from mkge_jax.errors import UserError
+
+_OUT_OF_MEMORY = (
+    "Out of memory. Lower --batch_size first, then --negatives (0 means all entities), --dim or --hidden. "
+    "More devices also help: entity tables are split between them."
+)
+_MODULES = {"inspect": "inspecting", "predict": "answering", "add": "answering", "export": "answering"}
+
+
+def run(arguments: list[str]) -> int:
+    """Runs one command and returns its exit status."""
+    if not arguments or {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
+        print(options.help_text(next((word for word in arguments if word in options.COMMANDS), None)))
+        return 0
+    from mkge_jax.cli import parsing, runtime
+
+    runtime.quieten()
+    try:
+        name, given = parsing.parse(arguments)
+        if name != "inspect":
+            runtime.start_jax(given)
+        getattr(importlib.import_module(f"mkge_jax.cli.{_MODULES.get(name, 'training')}"), name)(given)
+        sys.stdout.flush()
+        return 0
+    except BrokenPipeError:  # The reader, such as `head`, has seen enough.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except KeyboardInterrupt:
+        return 130
+    except (UserError, OSError) as error:
+        message = str(error)
+    except (MemoryError, RuntimeError, ValueError) as error:
+        if (
+            not isinstance(error, MemoryError)
+            and "RESOURCE_EXHAUSTED" not in str(error)
+            and "Out of memory" not in str(error)
+        ):
+            raise
+        message = _OUT_OF_MEMORY
+    print(f"mkge: {message}", file=sys.stderr)
+    return 1
+
+
+def main() -> None:
+    sys.exit(run(sys.argv[1:]))
+
+
+if __name__ == "__main__":
+    main()

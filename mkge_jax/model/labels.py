@@ -1,0 +1,72 @@
+"""Finding an entity or relation by its id or by its name."""
+
+import collections
+import difflib
+import functools
+import re
+from collections.abc import Sequence
+
+from mkge_jax.errors import UserError
+
+_SHOWN = 8
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[\s_]+", " ", text).strip().casefold()
+
+
+class Labels:
+    def __init__(self, noun: str, ids: Sequence[str], names: Sequence[str] = (), descriptions: Sequence[str] = ()):
+        self._noun, self._ids, self._names, self._descriptions = noun, ids, names, descriptions
+        self._numbers = {label: number for number, label in enumerate(ids)}
+
+    def __contains__(self, label: str) -> bool:
+        return label in self._numbers
+
+    @functools.cached_property
+    def _by_name(self) -> list[dict[str, list[int]]]:
+        """Ids, names and their comma-separated aliases; and, looser, the last part of an id that is a path."""
+        levels: list[dict[str, list[int]]] = [collections.defaultdict(list) for _ in range(2)]
+        for number, label in enumerate(self._ids):
+            name = self._names[number] if self._names else ""
+            for key in {_plain(text) for text in (label, name, *name.split(","))} - {""}:
+                levels[0][key].append(number)
+            levels[1][_plain(re.split("[/#]", label.rstrip("/"))[-1])].append(number)
+        return levels
+
+    def index(self, label: str) -> int:
+        """The number of an exact id."""
+        if label not in self._numbers:
+            raise self._unknown(str(label))
+        return self._numbers[label]
+
+    def matches(self, text: str) -> list[int]:
+        """The number of an id, or else of all with this name, ignoring case and underscores."""
+        if text in self._numbers:
+            return [self._numbers[text]]
+        return next((level[_plain(text)] for level in self._by_name if _plain(text) in level), [])
+
+    def find(self, text: str) -> int:
+        """The one match."""
+        matches = self.matches(text)
+        if len(matches) > 1:
+            raise UserError(
+                f"{text!r} names {len(matches)} {self._noun} ids. Give one of them:{self._listing(matches)}"
+            )
+        if not matches:
+            raise self._unknown(text)
+        return matches[0]
+
+    def _unknown(self, text: str) -> UserError:
+        names, wanted = self._by_name[0], _plain(text)
+        close = difflib.get_close_matches(wanted, names, _SHOWN, 0.7)
+        close += sorted((name for name in names if wanted and wanted in name), key=len)[:_SHOWN]
+        numbers = list(dict.fromkeys(number for name in close for number in names[name]))
+        hint = "Close matches:" if numbers else "There are, for example:"
+        return UserError(f"There is no {self._noun} {text!r}. {hint}{self._listing(numbers or range(len(self._ids)))}")
+
+    def _listing(self, numbers: Sequence[int]) -> str:
+        columns = [column for column in (self._ids, self._names, self._descriptions) if column]
+        return "".join(
+            "\n  " + "  ".join(column[number] for column in columns).rstrip()[:110] for number in numbers[:_SHOWN]
+        )

@@ -1,0 +1,64 @@
+"""How alike a query vector and a candidate are. Higher is more alike.
+
+`dot` is the inner product. The others are negated distances: `l1`, `l2`, and `modulus`, the sum of the
+moduli of complex numbers stored as all real parts and then all imaginary parts.
+"""
+
+import jax
+import jax.numpy as jnp
+
+_UNROLL = 32
+
+
+def safe_sqrt(x: jax.Array) -> jax.Array:
+    """A square root whose gradient at 0 is 0, not NaN. A NaN stays a NaN."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+def moduli(x: jax.Array) -> jax.Array:
+    real, imaginary = jnp.split(x, 2, axis=-1)
+    return safe_sqrt(real**2 + imaginary**2)
+
+
+def into_ball(x: jax.Array) -> jax.Array:
+    """The nearest vector of L2 norm 1 or less."""
+    return x * jax.lax.rsqrt(jnp.maximum(jnp.sum(x**2, -1, keepdims=True), 1))
+
+
+def paired(kind: str, query: jax.Array, candidate: jax.Array) -> jax.Array:
+    """`[..., d]` with `[..., d]` to `[...]`."""
+    if kind == "dot":
+        return jnp.sum(query * candidate, -1)
+    gap = query - candidate
+    if kind == "l2":
+        return -safe_sqrt(jnp.sum(gap**2, -1))
+    return -jnp.sum(jnp.abs(gap) if kind == "l1" else moduli(gap), -1)
+
+
+def crossed(kind: str, queries: jax.Array, columns: jax.Array, precision: str | None) -> jax.Array:
+    """`[queries, d]` with `[d, candidates]` to `[queries, candidates]`."""
+    if kind in ("l1", "modulus"):
+        return -jax.vmap(_distances, (None, 0, None))(kind, queries, columns)
+    products = jnp.matmul(queries, columns, precision=precision)
+    if kind == "dot":
+        return products
+    return -safe_sqrt(jnp.sum(queries**2, 1)[:, None] - 2 * products + jnp.sum(columns**2, 0))
+
+
+def _distances(kind: str, query: jax.Array, columns: jax.Array) -> jax.Array:
+    """Adds one dimension at a time, in order, to all candidates at once.
+
+    XLA vectorises that across candidates. Asked to reduce over d, it runs several times slower.
+    """
+    parts = 1 if kind == "l1" else 2
+    size = len(query) // parts
+    unroll = size if size <= 2 * _UNROLL else max(u for u in range(1, _UNROLL + 1) if size % u == 0)
+
+    def add(total: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        for k in range(unroll):
+            gaps = [block[0][part, k] - block[1][part, k] for part in range(parts)]
+            total += jnp.abs(gaps[0]) if kind == "l1" else safe_sqrt(gaps[0] ** 2 + gaps[1] ** 2)
+        return total, None
+
+    blocks = tuple(x.reshape(parts, -1, unroll, *x.shape[1:]).swapaxes(0, 1) for x in (query, columns))
+    return jax.lax.scan(add, jnp.zeros_like(columns[0]), blocks)[0]  # type: ignore[arg-type]

@@ -1,0 +1,19 @@
+"""Progress and notes, always on standard error."""
+
+import logging
+
+from tqdm import tqdm
+
+log = logging.getLogger("mkge_jax")
+
+
+def bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
+    """A progress bar, drawn only on a terminal and only while INFO messages are wanted."""
+    disable = None if log.isEnabledFor(logging.INFO) else True
+    return tqdm(desc=description, total=total, initial=initial, unit=unit, leave=False, disable=disable)
+
+
+def some(items: list[str], limit: int = 5) -> str:
+    """The first few of a list, for a message."""
+    rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
+    return ", ".join(items[:limit]) + rest

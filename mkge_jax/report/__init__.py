@@ -1,0 +1,1 @@
+"""What people read: tables, logs and the HTML report."""

@@ -1,0 +1,1 @@
+"""Using a trained model: saving and loading, answering, new entities and export."""

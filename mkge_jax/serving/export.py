@@ -1,0 +1,104 @@
+"""Labelled embeddings in the formats that other tools read."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from mkge_jax import files
+from mkge_jax.errors import UserError
+from mkge_jax.model.trained import Model
+from mkge_jax.progress import log
+
+
+class Table(NamedTuple):
+    labels: Sequence[str]
+    names: Sequence[str]
+    vectors: np.ndarray
+
+
+def _npz(table: Table, stem: Path) -> list[Path]:
+    path = stem.with_suffix(".npz")
+    with files.replacing(path) as scratch, scratch.open("wb") as file:
+        np.savez(file, labels=np.array(table.labels, str), embeddings=table.vectors)
+    return [path]
+
+
+def _parquet(table: Table, stem: Path) -> list[Path]:
+    path = stem.with_suffix(".parquet")
+    vectors = pa.FixedSizeListArray.from_arrays(table.vectors.ravel(), table.vectors.shape[1])
+    with files.replacing(path) as scratch:
+        pq.write_table(pa.table({"id": list(table.labels), "name": list(table.names), "embedding": vectors}), scratch)
+    return [path]
+
+
+def _write_lines(path: Path, lines: Iterable[str]) -> Path:
+    with files.replacing(path) as scratch, scratch.open("w", encoding="utf-8", newline="\n") as file:
+        file.writelines(line + "\n" for line in lines)
+    return path
+
+
+def _numbers(vector: np.ndarray, separator: str) -> str:
+    return separator.join(f"{x:.9g}" for x in vector.tolist())
+
+
+def _word2vec(table: Table, stem: Path) -> list[Path]:
+    """The format cannot hold white space in a label. It becomes `_`, with more of them until the label is unique."""
+    taken, keys = set(table.labels), []
+    for label in table.labels:
+        key = re.sub(r"\s", "_", label)
+        while key != label and key in taken:
+            key += "_"
+        taken.add(key)
+        keys.append(key)
+    if keys != list(table.labels):
+        log.warning("In %s, white space in labels is written as _.", stem.with_suffix(".txt").name)
+    rows = (f"{key} {_numbers(vector, ' ')}" for key, vector in zip(keys, table.vectors, strict=True))
+    return [_write_lines(stem.with_suffix(".txt"), itertools.chain(["{} {}".format(*table.vectors.shape)], rows))]
+
+
+def _projector(table: Table, stem: Path) -> list[Path]:
+    rows = [("id", "name"), *((label, name or label) for label, name in zip(table.labels, table.names, strict=True))]
+    return [
+        _write_lines(stem.with_suffix(".vectors.tsv"), (_numbers(vector, "\t") for vector in table.vectors)),
+        _write_lines(stem.with_suffix(".metadata.tsv"), map(files.tsv_line, rows)),
+    ]
+
+
+FORMATS: dict[str, Callable[[Table, Path], list[Path]]] = {
+    "npz": _npz,
+    "parquet": _parquet,
+    "word2vec": _word2vec,
+    "projector": _projector,
+}
+
+
+def export(model: Model, folder: files.PathLike, formats: Sequence[str] = (), views: Sequence[str] = ()) -> list[Path]:
+    """Writes each view in each format, all by default, and returns the files.
+
+    The views are `entities` (the vectors that `neighbours` uses), `relations`, and each modality, which
+    lists only the entities that have it.
+    """
+    tables = {"entities": Table(model.entities, model.names, model.main_table)}
+    for name, (vectors, present) in model.own_views.items():
+        rows = np.flatnonzero(present)
+        tables[name] = Table([model.entities[row] for row in rows], [model.names[row] for row in rows], vectors[rows])
+    relation_vectors = model.relation_table["phase" if "phase" in model.relation_table else "vector"]
+    tables["relations"] = Table(model.relations, model.relations, relation_vectors[: len(model.relations)])
+    for flag, asked, offered in (("formats", formats, FORMATS), ("views", views, tables)):
+        if unknown := [name for name in asked if name not in offered]:
+            raise UserError(f"--{flag} has {', '.join(unknown)}; choose from {', '.join(offered)}.")
+    if files.is_remote(folder):
+        raise UserError("Give a local folder as --output.")
+    target = Path(folder).expanduser()
+    return [
+        path
+        for view in views or tables
+        for kind in formats or FORMATS
+        for path in FORMATS[kind](tables[view], target / view)
+    ]

@@ -1,0 +1,100 @@
+"""One mesh with one axis. Batches and the rows of large tables are split along it."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.experimental import multihost_utils
+from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
+
+AXIS = "devices"
+ROWS = PartitionSpec(AXIS)
+WHOLE = PartitionSpec()
+AnyMesh = Mesh | AbstractMesh
+
+
+def make_mesh(count: int | None = None) -> Mesh:
+    """The first `count` devices, or all. Each process holds one unbroken range of rows."""
+    devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))[:count]
+    return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def round_up(count: int, multiple: int) -> int:
+    return -(-count // multiple) * multiple
+
+
+def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
+    """Appends zeros up to `rows` rows."""
+    return array if rows == len(array) else np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+
+
+def place(tree: Any, mesh: Mesh, spec: PartitionSpec = WHOLE) -> Any:
+    """Sends each device only its own part of host arrays. Under `ROWS`, zero rows fill the last part."""
+
+    def put(array: np.ndarray) -> jax.Array:
+        padded = pad_rows(array, round_up(len(array), mesh.size)) if spec == ROWS else np.asarray(array)
+        return jax.make_array_from_callback(padded.shape, NamedSharding(mesh, spec), padded.__getitem__)
+
+    return jax.tree.map(put, tree)
+
+
+def to_host(array: jax.Array, block: int = 65536) -> np.ndarray:
+    """A copy on every host. Rows cross between hosts a block at a time, so no device holds them all."""
+    if array.is_fully_addressable or array.is_fully_replicated:
+        return np.array(array)
+    shards = sorted(array.addressable_shards, key=lambda shard: shard.index[0].start)
+    own = np.concatenate([np.asarray(shard.data) for shard in shards])
+    blocks = [multihost_utils.process_allgather(own[i : i + block]) for i in range(0, len(own), block)]
+    return np.concatenate(blocks, axis=1).reshape(array.shape)
+
+
+def largest(*values: float) -> list[float]:
+    """The maximum of each value over all processes, so that clocks and signals lead to one decision."""
+    if jax.process_count() == 1:
+        return list(values)
+    return multihost_utils.process_allgather(np.array(values, np.float32)).max(0).tolist()
+
+
+def is_leader() -> bool:
+    """Whether this process writes the files and prints the results."""
+    return jax.process_index() == 0
+
+
+# The functions below run inside `jax.shard_map`, where each device sees only its own rows.
+
+
+def gather(part: jax.Array) -> jax.Array:
+    """Every device's rows, in order."""
+    return part if jax.lax.axis_size(AXIS) == 1 else jax.lax.all_gather(part, AXIS, tiled=True)
+
+
+def total(tree: Any) -> Any:
+    return tree if jax.lax.axis_size(AXIS) == 1 else jax.lax.psum(tree, AXIS)
+
+
+def own_share(array: jax.Array, axis: int = 0) -> jax.Array:
+    """This device's slice of an array that all devices hold, padded with zeros to an equal share."""
+    devices = jax.lax.axis_size(AXIS)
+    if devices == 1:
+        return array
+    share = -(-array.shape[axis] // devices)
+    padding = [(0, share * devices - size if a == axis else 0) for a, size in enumerate(array.shape)]
+    return jax.lax.dynamic_slice_in_dim(jnp.pad(array, padding), jax.lax.axis_index(AXIS) * share, share, axis)
+
+
+def own_index(ids: jax.Array, rows: int) -> jax.Array:
+    """Row numbers within this device's `rows` rows, and `rows` itself for those of other devices."""
+    if jax.lax.axis_size(AXIS) == 1:
+        return ids
+    local = ids - jax.lax.axis_index(AXIS) * rows
+    return jnp.where((local >= 0) & (local < rows), local, rows)
+
+
+def take(table: jax.Array, ids: jax.Array) -> jax.Array:
+    """`table[ids]` for a table split by row. Only the ids and the rows asked for cross between devices."""
+    if jax.lax.axis_size(AXIS) == 1:
+        return table.at[ids].get(mode="clip")
+    rows = table.at[own_index(gather(ids), len(table))].get(mode="fill", fill_value=0)
+    summable = rows.astype(jnp.int32) if rows.dtype == bool else rows
+    return jax.lax.psum_scatter(summable, AXIS, tiled=True).astype(rows.dtype)

@@ -1,0 +1,204 @@
+"""The host's side of training: validation, early stopping, checkpoints, signals and progress."""
+
+import contextlib
+import dataclasses
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh
+
+from mkge_jax import progress, sharding
+from mkge_jax.errors import UserError
+from mkge_jax.progress import log
+from mkge_jax.training import state as states
+from mkge_jax.training import step
+from mkge_jax.training.checkpoint import Checkpoints
+
+CHECKPOINT_SECONDS = 10.0
+_SAVING_SHARE = 0.05
+"""Checkpoints grow rarer until they take no more of the time than this."""
+_CALL_SECONDS = 1.0
+_UNVALIDATED_INTERVAL = 10
+
+Params = dict[str, Any]
+
+
+@dataclasses.dataclass
+class History:
+    """Where a run stands. It is saved with every checkpoint.
+
+    Attributes:
+        position: blocks trained.
+        losses: each epoch's loss, as a mean over triples.
+        validations: (epoch, filtered MRR).
+        stale: validations since the last gain.
+        stopped_under: the `epochs` setting under which the run stopped early, else 0.
+    """
+
+    position: int = 0
+    losses: list[float] = dataclasses.field(default_factory=list)
+    validations: list[tuple[int, float]] = dataclasses.field(default_factory=list)
+    best_epoch: int = 0
+    stale: int = 0
+    stopped_under: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """The best parameters, on the host, and why training broke off if it did."""
+
+    params: Params
+    history: History
+    failure: str = ""
+
+
+_copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
+_all_finite = jax.jit(lambda tree: jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all())
+
+
+class Loop:
+    """Trains from the newest checkpoint, if any, to the last epoch or an early stop.
+
+    Args:
+        validate: the filtered MRR of parameters on the host. Without it the last parameters are the best.
+        on_save: called with the history after each checkpoint.
+    """
+
+    def __init__(
+        self,
+        problem: states.Problem,
+        mesh: Mesh,
+        validate: Callable[[Params], float] | None = None,
+        checkpoints: Checkpoints | None = None,
+        on_save: Callable[[History], None] = lambda history: None,
+    ):
+        self._problem, self._mesh, self._config = problem, mesh, problem.config
+        self._validate, self._checkpoints, self._on_save = validate, checkpoints, on_save
+        target = states.abstract(problem, mesh)
+        if restored := checkpoints and checkpoints.restore({"state": target, "best": target.params}):
+            self._state, self._best, self._history = (restored[0]["state"], restored[0]["best"], History(**restored[1]))
+            log.info("Resuming from epoch %d.", self._epoch)
+        else:
+            self._state, self._history = states.initial(problem, mesh), History()
+            self._best = _copy(self._state.params)
+        if self._history.position > self._config.epochs * problem.plan.blocks:
+            raise UserError(
+                f"This run is at epoch {len(self._history.losses)}, past --epochs={self._config.epochs}. Use another --workdir."
+            )
+        if 0 < self._history.stopped_under < self._config.epochs:
+            self._history.stopped_under = self._history.stale = 0
+        self._saved_position = self._history.position
+        self._save_at = time.monotonic() + CHECKPOINT_SECONDS
+
+    @property
+    def _epoch(self) -> int:
+        return self._history.position // self._problem.plan.blocks
+
+    def run(self) -> Outcome:
+        """Raises `KeyboardInterrupt` after Ctrl-C and `SystemExit` after SIGTERM, having saved first."""
+        config, history, blocks = self._config, self._history, self._problem.plan.blocks
+        train, data = step.build(self._problem, self._mesh), self._problem.place(self._mesh)
+        interval = config.eval_every if self._validate else _UNVALIDATED_INTERVAL
+        pace = 1
+        with _noting_signals() as signals, progress.bar("Training", config.epochs, "epoch", self._epoch) as bar:
+            while self._epoch < config.epochs and not history.stopped_under:
+                mark = min((self._epoch // interval + 1) * interval, config.epochs) * blocks
+                count, started = min(pace, mark - history.position), time.monotonic()
+                self._state, losses = train(self._state, data, np.int32(history.position), np.int32(count))
+                losses = np.asarray(losses)[:count]
+                seconds = (time.monotonic() - started) / count
+                if (
+                    not np.isfinite(losses).all()
+                    or history.position + count == mark
+                    and not _all_finite(self._state.params)
+                ):
+                    return Outcome(self._on_host(self._best), history, self._diagnosis(losses))
+                self._record(losses)
+                if history.position == mark:
+                    self._review()
+                seconds, due, signalled = sharding.largest(
+                    seconds, time.monotonic() > self._save_at, max(signals, default=0)
+                )
+                pace = int(np.clip(_CALL_SECONDS / seconds, 1, step.MAX_BLOCKS))
+                latest = {"valid MRR": f"{mrr:.3f}" for _, mrr in history.validations[-1:]}
+                bar.set_postfix(
+                    {"loss": f"{losses.mean() * blocks / self._problem.plan.triples:.3g}"} | latest, refresh=False
+                )
+                bar.update(self._epoch - bar.n)
+                if due or signalled:
+                    self._save()
+                if signalled:
+                    break
+            self._save()
+            (signalled,) = sharding.largest(max(signals, default=0))
+        if signalled:
+            if self._checkpoints:
+                log.warning("Saved at epoch %d. The same command resumes.", self._epoch)
+            raise KeyboardInterrupt if signalled == signal.SIGINT else SystemExit(128 + int(signalled))
+        return Outcome(self._on_host(self._best), history)
+
+    def _record(self, block_losses: np.ndarray) -> None:
+        history, plan = self._history, self._problem.plan
+        for loss in block_losses.tolist():
+            if history.position % plan.blocks == 0:
+                history.losses.append(0.0)
+            history.losses[-1] += loss / plan.triples
+            history.position += 1
+
+    def _review(self) -> None:
+        """Keeps these parameters if they are the best so far. Of equals, the later wins."""
+        history = self._history
+        if self._validate:
+            record = max((mrr for _, mrr in history.validations), default=-math.inf)
+            mrr = self._validate(self._on_host(self._state.params))
+            history.validations.append((self._epoch, mrr))
+            history.stale = 0 if mrr > record else history.stale + 1
+            if 0 < self._config.patience <= history.stale:
+                history.stopped_under = self._config.epochs
+            if mrr < record:
+                return
+        self._best, history.best_epoch = _copy(self._state.params), self._epoch
+
+    def _save(self) -> None:
+        if self._checkpoints and self._history.position != self._saved_position:
+            started = time.monotonic()
+            tree = {"state": self._state, "best": self._best}
+            self._checkpoints.save(self._history.position, tree, dataclasses.asdict(self._history))
+            self._saved_position, now = self._history.position, time.monotonic()
+            self._save_at = now + max(CHECKPOINT_SECONDS, (now - started) / _SAVING_SHARE)
+            self._on_save(self._history)
+
+    def _on_host(self, params: Params) -> Params:
+        host = jax.tree.map(sharding.to_host, params)
+        rows = {"structure": self._problem.plan.entities, "words": self._problem.words}
+        return {name: tree[: rows[name]] if name in rows else tree for name, tree in host.items()}
+
+    def _diagnosis(self, losses: np.ndarray) -> str:
+        block = self._history.position + int(np.isfinite(losses[:-1]).cumprod().sum())
+        broken = [name for name, tree in self._state.params.items() if not _all_finite(tree)]
+        where = f", and with it the {' and '.join(broken)} parameters" if broken else ""
+        return (
+            f"The loss became NaN or infinite in epoch {block // self._problem.plan.blocks + 1}{where}. The steps are "
+            f"most likely too large: lower --learning_rate (now {self._config.learning_rate}) or "
+            f"--encoder_learning_rate (now {self._config.encoder_learning_rate})."
+        )
+
+
+@contextlib.contextmanager
+def _noting_signals() -> Iterator[list[int]]:
+    """Collects SIGINT and SIGTERM in a list instead of acting on them."""
+    received: list[int] = []
+    wanted = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in wanted}
+    try:
+        yield received
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler or signal.SIG_DFL)

@@ -1,0 +1,124 @@
+"""Batches and negatives, drawn on the device for a block of steps at a time."""
+
+import dataclasses
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mkge_jax.config import Config
+from mkge_jax.data import triples
+
+_BLOCK_TRIPLES = 2**17
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    """An epoch is `blocks` × `steps` batches of `batch` places. Real batch sizes differ by 1 at most."""
+
+    triples: int
+    entities: int
+    relations: int
+    blocks: int
+    steps: int
+    batch: int
+    in_batch: int
+    """Softmax: how many heads, and as many tails, of the batch also serve as rivals."""
+    drawn: int
+    """Softmax: rivals drawn uniformly. If it equals `entities`, they are all the entities, once each."""
+
+    @classmethod
+    def of(cls, config: Config, count: int, entities: int, relations: int) -> "Plan":
+        needed = -(-count // config.batch_size)
+        blocks = min(needed, -(-count // _BLOCK_TRIPLES))
+        steps = -(-needed // blocks)
+        in_batch, drawn = 0, entities
+        if 0 < config.negatives < entities:
+            in_batch = min(config.negatives // 4, count // (blocks * steps) // 2)
+            drawn = config.negatives - 2 * in_batch
+        return cls(count, entities, relations, blocks, steps, -(-count // (blocks * steps)), in_batch, drawn)
+
+
+class Forbidden(NamedTuple):
+    """For each training triple and each of its 3 columns, the values there that would make a training triple.
+
+    They are `count[triple, column]` entries of `gaps` from `start[triple, column]`. The j-th is stored as
+    `value − j`: the number of allowed values below it.
+    """
+
+    start: jax.Array
+    count: jax.Array
+    gaps: jax.Array
+
+
+def forbidden(train: np.ndarray) -> Forbidden:
+    starts, counts, gaps = [], [], []
+    for column in range(3):
+        known = triples.answers(train, train, column)
+        group_start = np.zeros(len(known.values), np.int64)
+        group_start[known.start] = known.start
+        starts.append(known.start + sum(map(len, gaps)))
+        counts.append(known.count)
+        gaps.append(known.values - np.arange(len(known.values)) + np.maximum.accumulate(group_start))
+    return Forbidden(*(a.astype(np.int32) for a in (np.stack(starts, 1), np.stack(counts, 1), np.concatenate(gaps))))  # type: ignore[arg-type]
+
+
+def head_chance(config: Config, train: np.ndarray, relations: int) -> np.ndarray:
+    """For each relation, the chance of corrupting the head: a half, or tph / (tph + hpt) under `bern`."""
+    if config.sampling == "unif":
+        return np.full(relations, 0.5, np.float32)
+    tails_per_head, heads_per_tail = triples.fan_out(train, relations)
+    return (tails_per_head / (tails_per_head + heads_per_tail)).astype(np.float32)
+
+
+def shuffled(key: jax.Array, positions: jax.Array, count: int) -> jax.Array:
+    """Where a random permutation of `range(count)` sends `positions`, at a cost that ignores `count`.
+
+    A Feistel network permutes a square just larger than `count`; what lands outside goes round again.
+    """
+    side = jnp.uint32(math.isqrt(count - 1) + 1)
+    salts = jax.random.bits(key, (6,), jnp.uint32)
+
+    def permute(x: jax.Array) -> jax.Array:
+        left, right = x // side, x % side
+        for salt in salts:
+            mixed = (right ^ salt) * jnp.uint32(0x9E3779B1)
+            mixed = (mixed ^ mixed >> 15) * jnp.uint32(0x85EBCA6B)
+            left, right = right, (left + (mixed ^ mixed >> 13) % side) % side
+        return left * side + right
+
+    first = permute(positions.astype(jnp.uint32))
+    inside = jax.lax.while_loop(lambda x: (x >= count).any(), lambda x: jnp.where(x >= count, permute(x), x), first)
+    return inside.astype(jnp.int32)
+
+
+def positives(plan: Plan, key: jax.Array, block: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`[steps, batch]` triple numbers for one block of the epoch with this key, and which are real."""
+    step = block * plan.steps + jnp.arange(plan.steps)[:, None]
+    positions = jnp.arange(plan.batch) * (plan.blocks * plan.steps) + step
+    real = positions < plan.triples
+    return shuffled(key, jnp.where(real, positions, 0), plan.triples), real
+
+
+def corrupt(
+    key: jax.Array, known: Forbidden, rows: jax.Array, column: jax.Array | int, size: int
+) -> tuple[jax.Array, jax.Array]:
+    """Equation 14: uniform over the values below `size` that make no training triple, and whether there is one.
+
+    Nothing is drawn twice. It draws n among the allowed, and a binary search finds the n-th allowed value.
+    """
+    start, count = known.start[rows, column], known.count[rows, column]
+    nth = jax.random.randint(key, rows.shape, 0, jnp.maximum(size - count, 1))
+    longest = count.max()
+
+    def halve(search: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        below, stride = search
+        further = below + stride
+        fits = (further <= count) & (known.gaps.at[start + further - 1].get(mode="clip") <= nth)
+        return jnp.where(fits, further, below), stride // 2
+
+    stride = 1 << (31 - jax.lax.clz(longest))
+    skipped, _ = jax.lax.while_loop(lambda search: search[1] > 0, halve, (jnp.zeros_like(nth), stride))
+    return jnp.minimum(nth + skipped, size - 1), count < size

@@ -1,0 +1,125 @@
+"""Small graphs and models for the tests."""
+
+import io
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from mkge_jax.config import Config
+from mkge_jax.data.graph import Graph
+from mkge_jax.encoders.extraction import Inputs
+from mkge_jax.model.score import Params
+from mkge_jax.model.scorer import Scorer
+
+ROOT = Path(__file__).parents[1]
+BENCHMARKS = Path(os.environ.get("MKGE_BENCHMARKS", ROOT.parent / "shared/data"))
+needs_benchmarks = pytest.mark.skipif(not BENCHMARKS.is_dir(), reason="MKGE_BENCHMARKS is not set")
+
+QUICK = [
+    "--text_encoder=cnn",
+    "--dim=16",
+    "--word_dim=16",
+    "--hidden=8",
+    "--epochs=12",
+    "--eval_every=4",
+    "--encoder_learning_rate=0.01",
+]
+COLOURS = ["red", "green", "blue", "black", "white", "pink"]
+KINDS = ["chair", "lamp", "kettle", "scarf", "drum", "spoon", "rug", "clock"]
+
+
+def write_shop(folder):
+    """48 items, each with a colour and a kind that its description gives away, and ready-made image features."""
+    items = [(f"item{i}", COLOURS[i % 6], KINDS[i // 6]) for i in range(48)]
+    facts = [
+        row
+        for item, colour, kind in items
+        for row in ((item, "has_colour", colour), (item, "is_a", kind), (kind, "includes", item))
+    ]
+    (folder / "triples.tsv").write_text(
+        "".join("\t".join(row) + "\n" for row in [("head", "relation", "tail"), *facts])
+    )
+    rows = [f"{item}\tModel {item[4:]}\tsturdy {colour} {kind}" for item, colour, kind in items]
+    rows += [f"{word}\t{word}\t" for word in COLOURS + KINDS]
+    rows += ["twin1\tTwin\tred <script>alert(1)</script> lamp", "=twin 2\tTwin\tblue lamp"]
+    (folder / "entities.tsv").write_text("id\tname\tdescription\n" + "\n".join(rows) + "\n")
+    features = np.eye(8)[np.arange(40) // 6]
+    np.savez(folder / "image_features.npz", labels=[item for item, _, _ in items[:40]], features=features)
+    return folder
+
+
+def labelled(graph, split=None):
+    rows = graph.triples if split is None else getattr(graph, split)
+    return {(graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in rows.tolist()}
+
+
+def random_triples(rng, count, entities, relations):
+    return np.unique(rng.integers(0, [entities, relations, entities], (count, 3)), axis=0).astype(np.int32)
+
+
+def random_graph(entities=30, relations=3, count=200, seed=0):
+    """A graph with texts, and image features for two entities in three."""
+    rng = np.random.default_rng(seed)
+    ring = np.stack([np.arange(entities), np.arange(entities) % relations, (np.arange(entities) + 1) % entities], 1)
+    rest = rng.permutation(
+        [row for row in random_triples(rng, count, entities, relations) if (row[2] - row[0]) % entities != 1]
+    )
+    texts = [" ".join(rng.choice(COLOURS + KINDS, rng.integers(0, 5))) for _ in range(entities)]
+    train = np.concatenate([ring, rest[20:]]).astype(np.int32)
+    graph = Graph(
+        [f"e{i}" for i in range(entities)],
+        [f"r{i}" for i in range(relations)],
+        train,
+        rest[:10],
+        rest[10:20],
+        [""] * entities,
+        texts,
+    )
+    present = np.arange(entities) % 3 > 0
+    return graph, {"image": Inputs(rng.normal(size=(entities, 5)).astype(np.float32) * present[:, None], present)}
+
+
+def random_params(rng, entities, relations, dim=4, draw=None, **settings):
+    config = Config(**{"evidence": 0, "reciprocal": False, "fusion": "terms", "dim": dim, **settings})
+    scorer = Scorer.of(config)
+    draw = draw or (lambda shape: rng.normal(size=shape))
+    rows = relations * (1 + config.reciprocal)
+    shapes = {"transh": {"normal": (dim,)}, "transr": {"matrix": (dim, dim)}}.get(config.interaction, {}) | {
+        "vector": (dim,)
+    }
+    shapes = {"phase": (dim // 2,)} if config.interaction == "rotate" else shapes
+    table = {name: draw((rows, *shape)).astype(np.float32) for name, shape in shapes.items()}
+    return Params({view: draw((entities, dim)).astype(np.float32) for view in scorer.views}, table, scorer)
+
+
+def encoded(image, kind="PNG", **options):
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return buffer.getvalue()
+
+
+def write_picture(path, colour="red", size=(8, 8)):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(encoded(Image.new("RGB", size, colour)))
+    return path
+
+
+def start(*arguments, devices=1, **options):
+    """The command line in a process of its own."""
+    command = [sys.executable, "-m", "mkge_jax.main", *map(str, arguments)]
+    env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | options.pop("env", {})
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env, **options)
+
+
+def finish(process, status=0):
+    try:
+        out, err = process.communicate(timeout=600)
+    finally:
+        process.kill()
+    assert process.returncode == status, err
+    return out, err

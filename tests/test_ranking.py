@@ -1,0 +1,131 @@
+import dataclasses
+
+import helpers
+import jax
+import numpy as np
+import pytest
+import reference
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import mkge_jax
+from mkge_jax import sharding
+from mkge_jax.errors import NonFiniteError
+from mkge_jax.evaluation import metrics
+from mkge_jax.evaluation.ranking import Ranker, rank_relations
+from mkge_jax.model import evidence, mentions
+from mkge_jax.model.interactions import INTERACTIONS
+
+
+def check(params, triples, known, score_of, method="portable", devices=1):
+    ranks = Ranker(triples, known, sharding.make_mesh(devices), method)(params)
+    for side, name, column in ((0, "head", 0), (1, "tail", 2)):
+        raw, filtered = reference.ranks(
+            lambda t, name=name: score_of(t, name), triples, known, column, params.entity_count
+        )
+        np.testing.assert_array_equal(ranks.raw[side], raw)
+        np.testing.assert_array_equal(ranks.filtered[side], filtered)
+
+
+@pytest.mark.parametrize(
+    ("interaction", "method"), [("transe", "portable"), ("transe", "interpret"), ("complex", "portable")]
+)
+@settings(max_examples=15)
+@given(seed=st.integers(0, 10**6), facts=st.integers(1, 150))
+def test_ranks_match_brute_force_with_ties_and_filters(interaction, method, seed, facts):
+    """Small whole numbers make scores exact and ties common."""
+    rng = np.random.default_rng(seed)
+    params = helpers.random_params(
+        rng,
+        11,
+        3,
+        2,
+        lambda shape: rng.integers(-1, 2, shape),
+        interaction=interaction,
+        modalities="structure,text",
+        mu=2,
+    )
+    known = helpers.random_triples(rng, facts, 11, 3)
+    triples = rng.permutation(known)[:8]
+    check(params, triples, known, lambda triple, side: reference.score(params, triple, mu=2), method)
+    expected = reference.ranks(lambda triple: reference.score(params, triple, mu=2), triples, known, 1, 3)
+    np.testing.assert_array_equal(rank_relations(params, triples, known), expected)
+
+
+@pytest.mark.parametrize(
+    ("interaction", "norm"), [(name, 1) for name in INTERACTIONS] + [("transe", 2), ("transr", 2), ("rotate", 2)]
+)
+@pytest.mark.parametrize("reciprocal", [False, True])
+def test_every_interaction_ranks_by_its_own_score(interaction, norm, reciprocal):
+    rng = np.random.default_rng(1)
+    params = helpers.random_params(
+        rng, 13, 2, interaction=interaction, norm=norm, reciprocal=reciprocal, modalities="structure,image"
+    )
+    known = helpers.random_triples(rng, 40, 13, 2)
+    check(params, known[::3], known, lambda triple, side: reference.score(params, triple, side=side))
+
+
+@pytest.mark.parametrize(("method", "devices"), [("portable", 1), ("portable", 3), ("interpret", 1)])
+def test_evidence_ranks_as_score_fn_scores(method, devices):
+    rng = np.random.default_rng(2)
+    known = helpers.random_triples(rng, 150, 12, 3)
+    links = evidence.fit(known[::2], 3, helpers.random_triples(rng, 40, 12, mentions.KINDS), np.ones(12, bool))
+    params = helpers.random_params(rng, 12, 3, interaction="transe", reciprocal=True, fusion="sum")
+    plain, params = params, dataclasses.replace(params, evidence=links, evidence_weight=1.5)
+    every = np.moveaxis(np.indices((12, 3, 12)), 0, -1)
+    scores = {side: np.asarray(mkge_jax.score_fn(params, every, side)) for side in ("head", "tail", None)}
+    assert (scores[None] > mkge_jax.score_fn(plain, every) + 1).any()
+    check(params, known[1::4], known, lambda triple, side: scores[side][triple], method, devices)
+    np.testing.assert_array_equal(
+        rank_relations(params, known[1::4], known), reference.ranks(scores[None].__getitem__, known[1::4], known, 1, 3)
+    )
+
+
+@pytest.mark.parametrize(
+    ("interaction", "norm", "dim"),
+    [("transe", 1, 50), ("transe", 1, 96), ("transe", 2, 50), ("complex", 1, 64), ("transr", 1, 8)],
+)
+def test_ranks_are_identical_on_1_3_and_8_devices(interaction, norm, dim):
+    rng = np.random.default_rng(3)
+    params = helpers.random_params(rng, 1001, 4, dim, interaction=interaction, norm=norm, modalities="structure")
+    table = params.views["structure"]
+    table[500:1000] = table[:500]  # Ties across devices, and rivals within rounding.
+    table[750:] *= 1 + 1e-7
+    known = helpers.random_triples(rng, 3000, 1001, 4)
+    one, *others = (Ranker(known[::20], known, sharding.make_mesh(count))(params) for count in (1, 3, 8))
+    assert (one.raw % 1 == 0.5).any()
+    for other in others:
+        np.testing.assert_array_equal(other, one)
+
+
+def test_the_kernel_agrees_with_the_portable_path_over_many_tiles():
+    rng = np.random.default_rng(4)
+    params = helpers.random_params(rng, 1100, 4, 50, interaction="transe", modalities="structure")
+    known = helpers.random_triples(rng, 3000, 1100, 4)
+    portable, kernel = (
+        Ranker(known[::70], known, sharding.make_mesh(n), method)(params)
+        for method, n in (("portable", 1), ("interpret", 2))
+    )
+    np.testing.assert_array_equal(kernel, portable)
+
+
+def test_a_constant_model_scores_as_chance():
+    triples = np.array([[0, 0, 1], [2, 0, 3]], np.int32)
+    ranks = Ranker(triples, triples)(helpers.random_params(None, 11, 1, draw=np.ones))
+    assert metrics.summarise(ranks.filtered) == {
+        "mr": 6,
+        "mrr": pytest.approx(1 / 6),
+        "hits@1": 0,
+        "hits@3": 0,
+        "hits@10": 1,
+    }
+
+
+@pytest.mark.parametrize("value", [np.nan, 1e30])
+def test_nan_is_an_error(value):
+    triples = np.array([[0, 0, 1]], np.int32)
+    params = jax.tree.map(lambda x: x * np.float32(value), helpers.random_params(np.random.default_rng(0), 11, 1))
+    with pytest.raises(NonFiniteError):
+        Ranker(triples, triples)(params)
+    with pytest.raises(NonFiniteError):
+        rank_relations(params, triples, triples)

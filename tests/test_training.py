@@ -1,0 +1,201 @@
+import collections
+import dataclasses
+
+import helpers
+import jax
+import numpy as np
+import optax
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import mkge_jax
+from mkge_jax import presets, sharding
+from mkge_jax.config import Config
+from mkge_jax.data import triples as sets
+from mkge_jax.training import loop, rows, sampling, step
+from mkge_jax.training.fit import Fitting
+
+SMALL = {"text_encoder": "cnn", "dim": 8, "word_dim": 8, "hidden": 4, "epochs": 3, "batch_size": 32}
+
+
+@pytest.mark.parametrize(("count", "batch_size"), [(1, 4), (2, 1), (97, 10), (1000, 1000), (300_000, 4096)])
+def test_every_triple_is_used_once_in_each_epoch_in_a_new_order(count, batch_size):
+    plan = sampling.Plan.of(Config(batch_size=batch_size), count, 5, 1)
+    draw = jax.jit(sampling.positives, static_argnums=0)
+    epochs = []
+    for seed in (0, 1):
+        chosen, real = map(
+            np.concatenate, zip(*(draw(plan, jax.random.key(seed), b) for b in range(plan.blocks)), strict=True)
+        )
+        assert sorted(chosen[real]) == list(range(count))
+        assert real.sum(1).min() >= 1 and real.sum(1).max() <= batch_size
+        epochs.append(chosen[real])
+    assert count < 10 or abs(np.corrcoef(*epochs)[0, 1]) < 0.3
+
+
+@given(st.integers(0, 10**6), st.integers(0, 2))
+def test_negatives_are_uniform_over_all_that_are_not_training_triples(seed, column):
+    rng = np.random.default_rng(seed)
+    train = rng.permutation(np.argwhere(np.ones((5, 5, 5))))[: int(rng.choice([20, 110]))]
+    draws, exists = jax.jit(sampling.corrupt, static_argnums=4)(
+        jax.random.key(seed), sampling.forbidden(train), np.tile(np.arange(20), (2000, 1)), column, 5
+    )
+    facts = set(map(tuple, train.tolist()))
+    for triple, drawn, possible in zip(train.tolist(), np.asarray(draws).T, np.asarray(exists)[0], strict=False):
+        allowed = {v for v in range(5) if (*triple[:column], v, *triple[column + 1 :]) not in facts}
+        assert possible == bool(allowed)
+        if allowed:
+            counts = collections.Counter(drawn.tolist())
+            assert counts.keys() == allowed and min(counts.values()) > 0.75 * 2000 / len(allowed)
+
+
+def test_bern_corrupts_the_head_of_a_one_to_many_relation():
+    train = np.array([[0, 0, 1], [0, 0, 2], [0, 0, 3], [1, 1, 0], [2, 1, 0]])
+    np.testing.assert_allclose(sampling.head_chance(Config(sampling="bern"), train, 2), [3 / 4, 1 / 3])
+    np.testing.assert_allclose(sampling.head_chance(Config(sampling="unif"), train, 2), 0.5)
+
+
+def test_row_updates_sum_repeats_and_leave_other_rows_alone():
+    rng, adam = np.random.default_rng(0), optax.adam(0.1)
+    table, gradients = rng.normal(size=(2, 5, 3)).astype(np.float32)
+    _, moments = adam.update(table, adam.init(table))
+    ids = np.array([3, 1, 3, 3, 1])
+    update = jax.shard_map(
+        lambda *a: rows.update(adam, *a, False),
+        mesh=sharding.make_mesh(),
+        in_specs=jax.P(),
+        out_specs=jax.P(),
+        check_vma=False,
+    )
+    new, new_moments, _ = jax.jit(update)(table, moments, np.full(5, 2), ids, gradients)
+    change, dense = adam.update(np.eye(5, dtype=np.float32)[ids].T @ gradients, moments)
+    used = np.isin(np.arange(5), ids)[:, None]
+    np.testing.assert_allclose(new, table + change * used, atol=1e-6)
+    np.testing.assert_allclose(new_moments[0].mu, np.where(used, dense[0].mu, moments[0].mu), atol=1e-6)
+
+
+def fit(graph, features, **settings):
+    return Fitting(presets.check(**SMALL | settings), graph, features, {}).run(sharding.make_mesh())
+
+
+def same(a, b):
+    return all(np.array_equal(x, y) for x, y in zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=True))
+
+
+def test_the_seed_decides_the_result_however_the_run_is_cut(monkeypatch):
+    graph, features = helpers.random_graph()
+    first = fit(graph, features, eval_every=0)[1].params
+    monkeypatch.setattr(loop, "_CALL_SECONDS", 0)
+    assert same(first, fit(graph, features, eval_every=0)[1].params)
+    assert not same(first, fit(graph, features, eval_every=0, seed=1)[1].params)
+
+
+def test_working_by_word_and_by_place_agree(monkeypatch):
+    graph, features = helpers.random_graph()
+    by_word = fit(graph, features, preset="paper", eval_every=0, batch_size=4, epochs=1)[1].params
+    monkeypatch.setattr(step.Program, "by_word", False)
+    by_place = fit(graph, features, preset="paper", eval_every=0, batch_size=4, epochs=1)[1].params
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), by_word, by_place)
+
+
+def test_early_stopping_keeps_the_best():
+    graph, features = helpers.random_graph()
+    problem = Fitting(
+        presets.check(**SMALL | {"epochs": 50, "eval_every": 1, "patience": 2}), graph, features, {}
+    ).problem
+    seen = []
+    outcome = loop.Loop(
+        problem, sharding.make_mesh(), lambda params: seen.append(params) or [0.1, 0.5, 0.4, 0.3][len(seen) - 1]
+    ).run()
+    assert (len(seen), outcome.history.best_epoch) == (4, 2)
+    assert same(outcome.params, seen[1]) and not same(outcome.params, seen[3])
+
+
+def test_views_stay_in_the_unit_ball_and_missing_ones_fall_back():
+    graph, features = helpers.random_graph()
+    model, _ = fit(graph, features, preset="paper", learning_rate=0.5)
+    for table in [*model.tables.values(), model.relation_table["vector"]]:
+        assert np.linalg.norm(table, axis=1).max() <= 1 + 1e-5
+    lacking = ~features["image"].present
+    np.testing.assert_array_equal(model.tables["image"][lacking], model.tables["structure"][lacking])
+
+
+def test_nothing_learnt_depends_on_valid_or_test_triples():
+    """Other held-out triples, about entities with new words and names, change no parameter and no score."""
+    graph, features = helpers.random_graph()
+    graph = dataclasses.replace(graph, names=[*helpers.KINDS, *[""] * 22])
+    other = dataclasses.replace(
+        graph,
+        entities=[*graph.entities, "x", "y"],
+        names=[*graph.names, "red lamp", "chair"],
+        descriptions=[*graph.descriptions, "novel words", "drum"],
+        valid=np.array([[30, 0, 1]], np.int32),
+        test=np.array([[2, 1, 31], [30, 2, 31]], np.int32),
+    )
+    more = {"image": features["image"].followed_by(features["image"].select(slice(1, 3)))}
+    (model, outcome), (other_model, other_outcome) = (
+        fit(graph, features, eval_every=0),
+        fit(other, more, eval_every=0),
+    )
+    assert same(outcome.params, other_outcome.params)
+    every = np.argwhere(np.ones((30, 3, 30)))
+    np.testing.assert_allclose(
+        mkge_jax.score_fn(model.params, every), mkge_jax.score_fn(other_model.params, every), atol=1e-6
+    )
+
+
+def test_a_start_from_transe_matches_by_label():
+    graph, features = helpers.random_graph()
+    transe, _ = fit(graph, {}, preset="paper", modalities="structure")
+    reordered = dataclasses.replace(graph, entities=graph.entities[::-1], relations=graph.relations[::-1])
+    config = presets.check(
+        **SMALL | {"preset": "paper", "interaction": "transr", "learning_rate": 1e-9, "eval_every": 0}
+    )
+    model, _ = Fitting(config, reordered, features, {}, transe).run(sharding.make_mesh())
+    np.testing.assert_allclose(model.tables["structure"], transe.tables["structure"][::-1], atol=1e-6)
+    np.testing.assert_allclose(model.relation_table["vector"], transe.relation_table["vector"][::-1], atol=1e-6)
+
+
+def test_pretrained_word_vectors_are_the_start(tmp_path):
+    (tmp_path / "glove.txt").write_text("red 1 2 3\nzebra 4 5 6\n")
+    graph, features = helpers.random_graph()
+    model, _ = fit(graph, features, preset="paper", word_vectors=str(tmp_path / "glove.txt"), learning_rate=1e-9)
+    words = model.encoders.params["words"]
+    np.testing.assert_allclose(words[model.vocabulary.index("red") + 1], [1, 2, 3], atol=1e-6)
+    assert np.isfinite(words).all()
+
+
+def test_sampled_softmax_estimates_the_full_one():
+    graph, _ = helpers.random_graph(entities=400, count=3000)
+    settings = {
+        "modalities": "structure",
+        "interaction": "transe",
+        "norm": 2,
+        "epochs": 1,
+        "learning_rate": 1e-9,
+        "batch_size": 128,
+        "eval_every": 0,
+    }
+    full, sampled = (fit(graph, {}, negatives=n, **settings)[1].history.losses[0] for n in (0, 64))
+    assert sampled == pytest.approx(full, rel=0.005)
+
+
+def test_awkward_descriptions_train_without_nan():
+    graph, features = helpers.random_graph()
+    texts = ["", "the of and", "one", "word " * 10_000, "猫是一种小动物", "犬は動物です", *graph.descriptions[6:]]
+    model, outcome = fit(dataclasses.replace(graph, descriptions=texts), features, preset="paper", windows=3)
+    assert not outcome.failure and model.own_views["text"].present[:6].tolist() == [
+        False,
+        False,
+        True,
+        True,
+        True,
+        True,
+    ]
+    assert {"猫", "犬"} <= set(model.vocabulary)
+
+
+def test_triples_of_a_large_graph_do_not_collide():
+    big = np.array([[4_000_000, 900, 3_999_999], [4_000_000, 900, 4_000_000]], np.int32)
+    assert sets.contains(big[:1], big).tolist() == [True, False]
