@@ -72,7 +72,7 @@ class Config:
     )
     max_words: int = _setting(128, "Encoders", "Text-CNN: words kept of each description", _POSITIVE)
 
-    epochs: int = _setting(20, "Training", "passes over the training triples; raise it to continue a run", _POSITIVE)
+    epochs: int = _setting(16, "Training", "passes over the training triples; raise it to continue a run", _POSITIVE)
     batch_size: int = _setting(512, "Training", "most triples in a step, over all devices", _POSITIVE)
     optimizer: str = _setting("adagrad", "Training", "sgd, adagrad or adam", _one_of("sgd", "adagrad", "adam"))
     learning_rate: float = _setting(0.05, "Training", "the optimizer's step size", _POSITIVE)

@@ -21,9 +21,9 @@ PAPER: dict[str, Any] = {
     "learning_rate": 0.005,
     "encoder_learning_rate": 0.0,
     "batch_size": 1024,
-    "epochs": 200,
+    "epochs": 160,
     "eval_every": 20,
-    "relation_weight": 0.5,
+    "relation_weight": 0.15,
     "n3": 0.0,
     "feature_dropout": 0.0,
 }
@@ -43,8 +43,8 @@ def _accurate(graph: Graph) -> dict[str, Any]:
         }
     else:
         batch = min(max(triples // 16, 16), 512)
-        epochs = min(max(round(1000 * batch / triples), 20), 60)
-        sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 10, 1)}
+        epochs = min(max(round(400 * batch / triples), 16), 60)
+        sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 8, 1)}
     # Links take memory for each triple and mention, and their bonuses for each pair of relations.
     too_large = triples > 5_000_000 or entities > 1_000_000 or relations > 1500
     return sized | ({"evidence": 0.0} if too_large else {})
@@ -69,9 +69,12 @@ def configure(graph: Graph, **settings: Any) -> Config:
     config = check(**settings)
     if "modalities" in settings and (lacking := set(config.modalities) - set(graph.modalities)):
         raise UserError(
-            f"--modalities asks for {' and '.join(sorted(lacking))}, which the data lacks. `inspect` shows what was read."
+            f"--modalities asks for {' and '.join(sorted(lacking))}, which the data lacks. "
+            "`inspect` shows what was read."
         )
-    fitted = {"modalities": graph.modalities} | (_accurate(graph) if config.preset == "accurate" else {})
+    fitted: dict[str, Any] = {"modalities": graph.modalities} | (
+        _accurate(graph) if config.preset == "accurate" else {}
+    )
     config = dataclasses.replace(config, **{name: value for name, value in fitted.items() if name not in settings})
     if config.fusion == "terms" and "structure" not in config.modalities and len(config.modalities) > 1:
         raise UserError("The paper's terms join text and images only through structure. Add it to --modalities.")

@@ -81,7 +81,8 @@ class Workdir:
                 )
         if differences:
             raise UserError(
-                f"{self.path} holds another run: {'; '.join(differences)}. Nothing was changed. Choose another --workdir, or delete this one."
+                f"{self.path} holds another run: {'; '.join(differences)}. Nothing was changed. "
+                "Choose another --workdir, or delete this one."
             )
 
     def claim(self, config: Config, encoders: Mapping[str, Identity], data: Mapping[str, str]) -> None:

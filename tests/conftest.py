@@ -33,6 +33,14 @@ def environment(tmp_path_factory):
 
 
 @pytest.fixture
+def quick_compiles():
+    """For tests that compile many small programs and compare none bit for bit with an optimised one."""
+    jax.config.update("jax_disable_most_optimizations", True)
+    yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+@pytest.fixture
 def mkge(capsys):
     """Runs the command line in this process and returns what it printed."""
 

@@ -13,6 +13,8 @@ from mkge_jax.model.views import Encoders
 from mkge_jax.training import state, step
 from mkge_jax.training.fit import Fitting
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 
 @pytest.mark.parametrize("norm", [1, 2])
 @pytest.mark.parametrize("interaction", INTERACTIONS)
@@ -53,7 +55,9 @@ def views_of(config, params, inputs, entity):
             own["image"] += (
                 0.1 * np.maximum(x @ layer["inner"]["kernel"] + layer["inner"]["bias"], 0) @ layer["outer"]["kernel"]
             )
-    return {name: reference.ball(view) if config.unit_ball else view for name, view in own.items()}
+    return {
+        name: reference.ball(view) if config.unit_ball and name != "structure" else view for name, view in own.items()
+    }
 
 
 def margin_loss(config, params, views, batch):
@@ -145,6 +149,7 @@ def test_one_sgd_step_follows_the_gradient_of_the_loss(settings):
     config = presets.check(**settings)
     problem, mesh = Fitting(config, graph, features, {}).problem, sharding.make_mesh()
     first, data = state.initial(problem, mesh), problem.place(mesh)
+    first.params["structure"] *= 0.95  # Off the unit sphere, where TransR has no derivative.
     before = jax.tree.map(lambda x: np.array(x, np.float64), first.params)
     sample = jax.shard_map(
         step.Program.of(problem, 1).sample,

@@ -56,7 +56,7 @@ def test_ranks_match_brute_force_with_ties_and_filters(interaction, method, seed
     ("interaction", "norm"), [(name, 1) for name in INTERACTIONS] + [("transe", 2), ("transr", 2), ("rotate", 2)]
 )
 @pytest.mark.parametrize("reciprocal", [False, True])
-def test_every_interaction_ranks_by_its_own_score(interaction, norm, reciprocal):
+def test_every_interaction_ranks_by_its_own_score(interaction, norm, reciprocal, quick_compiles):
     rng = np.random.default_rng(1)
     params = helpers.random_params(
         rng, 13, 2, interaction=interaction, norm=norm, reciprocal=reciprocal, modalities="structure,image"

@@ -16,6 +16,8 @@ from mkge_jax.data import triples as sets
 from mkge_jax.training import loop, rows, sampling, step
 from mkge_jax.training.fit import Fitting
 
+pytestmark = pytest.mark.usefixtures("quick_compiles")
+
 SMALL = {"text_encoder": "cnn", "dim": 8, "word_dim": 8, "hidden": 4, "epochs": 3, "batch_size": 32}
 
 
@@ -183,7 +185,7 @@ def test_sampled_softmax_estimates_the_full_one():
 
 def test_awkward_descriptions_train_without_nan():
     graph, features = helpers.random_graph()
-    texts = ["", "the of and", "one", "word " * 10_000, "猫是一种小动物", "犬は動物です", *graph.descriptions[6:]]
+    texts = ["", "the of and", "lamp", "word " * 10_000, "猫是一种小动物", "犬は動物です", *graph.descriptions[6:]]
     model, outcome = fit(dataclasses.replace(graph, descriptions=texts), features, preset="paper", windows=3)
     assert not outcome.failure and model.own_views["text"].present[:6].tolist() == [
         False,

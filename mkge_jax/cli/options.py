@@ -178,7 +178,8 @@ def help_text(name: str | None) -> str:
         listing = _rows([(name, command.summary) for name, command in COMMANDS.items()])
         return (
             f"usage: mkge [COMMAND] --flag=value ...\n\nCommands (train is the default):\n{listing}\n\n"
-            "Example:\n  mkge --data=wordnet\n\n`mkge COMMAND --help` lists a command's flags. --flagfile=FILE reads flags from a file."
+            "Example:\n  mkge --data=wordnet\n\n`mkge COMMAND --help` lists a command's flags. "
+            "--flagfile=FILE reads flags from a file."
         )
     command = COMMANDS[name]
     groups = [f"{title}:\n{_rows([(f'--{o.name}', o.help) for o in group])}" for title, group in command.groups.items()]

@@ -45,8 +45,8 @@ class Given(dict[str, Any]):
             return self["workdir"]
         if not self.get("data"):
             raise UserError("Give --workdir, the folder of a run.")
-        name = Path(self["data"]).expanduser().resolve().name.split(".")[0]
-        return f"runs/{re.sub(r'[^-_0-9A-Za-z]', '-', name) if name.isascii() else name}-{kind or self.get('preset', 'accurate')}"
+        name = re.sub(r"[^\w-]", "-", Path(self["data"]).expanduser().resolve().name.split(".")[0])
+        return f"runs/{name}-{kind or self.get('preset', 'accurate')}"
 
 
 def parse(arguments: list[str]) -> tuple[str, Given]:

@@ -28,7 +28,7 @@ def find(folder: Path, index: Mapping[str, int], origin: Origin, claimed: set[Pa
     accounted = claimed | {parent for path in claimed for parent in path.parents}
     if not folder.is_dir():
         raise UserError(f"The picture folder {folder} does not exist.")
-    found = collections.defaultdict(list)
+    found: dict[int, list[Picture]] = collections.defaultdict(list)
     unmatched = []
     for entry in sorted(folder.iterdir()):
         is_folder = entry.is_dir()

@@ -9,6 +9,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -57,9 +58,9 @@ def rows(path: Path, width: int) -> Iterator[Row]:
     return _text_rows(path, separator, usual_width)
 
 
-def _reader(source: Iterable[str], separator: str, strict: bool) -> "csv._reader":
+def _reader(source: Iterable[str], separator: str, strict: bool) -> Any:
     # Only CSV has quoting. Elsewhere `"` is a character like any other.
-    quoting = csv.QUOTE_MINIMAL if separator in ",;" else csv.QUOTE_NONE
+    quoting: Any = csv.QUOTE_MINIMAL if separator in ",;" else csv.QUOTE_NONE
     return csv.reader(source, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
 
 

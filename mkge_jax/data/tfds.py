@@ -111,7 +111,7 @@ def read_pictures(name: str, index: Mapping[str, int]) -> dict[int, list[Picture
         raise UserError(f"No class of tfds:{name} is named after an entity: it has {some(classes, 3)}.")
     split = "train" if "train" in builder.info.splits else next(iter(builder.info.splits))
     source = _source(builder, split, "image")
-    found = collections.defaultdict(list)
+    found: dict[int, list[Picture]] = collections.defaultdict(list)
     for row, example in enumerate(source):
         if example["label"] >= 0 and (label := classes[example["label"]]) in lacking:
             own = found[index[label]]

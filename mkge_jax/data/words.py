@@ -20,7 +20,7 @@ _WORD = regex.compile(rf"(?V1)((?:{_UNSPACED}\p{{M}}*)+)|[[\p{{L}}\p{{N}}\p{{M}}
 
 def split(text: str) -> list[str]:
     """Lower-case words. Scripts without spaces give single characters, which a window joins again."""
-    result = []
+    result: list[str] = []
     for match in _WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
         result += regex.findall(r"\X", match[1]) if match[1] else [match[0]]
     return result

@@ -48,7 +48,8 @@ def load(checkpoint: transformer.Checkpoint) -> tuple[Dinov2, dict[str, Any]]:
     config = checkpoint.config
     if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn"):
         raise UserError(
-            f"{checkpoint.name} is not a small, base or large DINOv2 model. For another image encoder, bring its output with --image_features."
+            f"{checkpoint.name} is not a small, base or large DINOv2 model. "
+            "For another image encoder, bring its output with --image_features."
         )
     width, patch = config["hidden_size"], config["patch_size"]
     module = Dinov2(

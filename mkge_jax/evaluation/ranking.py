@@ -20,9 +20,6 @@ from mkge_jax.errors import NonFiniteError
 from mkge_jax.model.score import Params, relation_scores
 from mkge_jax.model.scorer import Scorer
 
-_TILE = 64
-"""Each device's rows are padded to a multiple of this, so no candidate falls in a vector loop's remainder."""
-
 
 class Ranks(NamedTuple):
     raw: np.ndarray
@@ -45,45 +42,56 @@ def _halves(scores: Any, threshold: Any) -> Any:
     return 2 - (scores < threshold).astype(np.int32) - (scores <= threshold).astype(np.int32)
 
 
+def tiled(table: np.ndarray, devices: int) -> np.ndarray:
+    """`[entities, d]` as `[tiles, d, width]`, padded to whole tiles on every device.
+
+    The width follows from the number of entities alone. So each score comes from the same compiled
+    arithmetic on any number of devices, and ranks do too.
+    """
+    width = int(np.clip(1 << (len(table) // 16).bit_length(), 64, 32768))
+    padded = sharding.pad_rows(table, sharding.round_up(len(table), width * devices))
+    return padded.reshape(-1, width, table.shape[1]).swapaxes(1, 2)
+
+
 def _count(
-    scorer: Scorer, entities: int, method: str, columns: dict[str, jax.Array], table: dict, chunk: Chunk
+    scorer: Scorer, entities: int, method: str, tiles: dict[str, jax.Array], table: dict, chunk: Chunk
 ) -> tuple[jax.Array, jax.Array]:
     """On one device: `_halves` summed over all entities for each query, and the scores of the listed pairs."""
-    size, rows = len(chunk.relations), next(iter(columns.values())).shape[1]
-    relation = scorer.relation(table, chunk.relations, chunk.for_head)
-    columns = scorer.candidates(columns, relation)
+    count, dim, width = next(iter(tiles.values())).shape
+    relation, rows = scorer.relation(table, chunk.relations, chunk.for_head), count * width
     real = jax.lax.axis_index(sharding.AXIS) * rows + jnp.arange(rows) < entities
     local = sharding.own_index(chunk.entity, rows)
+    queries = jax.lax.optimization_barrier(scorer.queries(chunk.anchors, relation, chunk.for_head))
 
     def settle(own_scores: jax.Array) -> tuple[jax.Array, jax.Array]:
         listed = sharding.total(jnp.where(local < rows, own_scores, 0))
-        return listed, listed[:size] + chunk.answer_bonus
+        return listed, listed[: len(chunk.relations)] + chunk.answer_bonus
 
     if method == "portable":
-        scores = jax.lax.optimization_barrier(scorer.against(chunk.anchors, relation, chunk.for_head, columns))
-        listed, threshold = settle(scores.at[chunk.query, local].get(mode="clip"))
-        counts = jnp.sum(_halves(scores, threshold[:, None]) * real, axis=1)
+        scores = jax.lax.map(lambda tile: scorer.against(queries, scorer.candidates(tile, relation)), tiles)
+        scores = jax.lax.optimization_barrier(scores)  # Computed once, for the answer and for its rivals.
+        listed, threshold = settle(scores.at[local // width, chunk.query, local % width].get(mode="clip"))
+        halves = _halves(scores, threshold[:, None]) * real.reshape(count, 1, width)
+        counts = halves.astype(jnp.float32).sum(2).astype(jnp.int32).sum(0)  # Exact, and faster on a CPU.
     else:
         from mkge_jax.evaluation import kernel
 
-        asked = [t.weight * scorer.query(chunk.anchors[t.head], relation, chunk.for_head).T for t in scorer.terms]
-        offered = [t.weight * columns[t.tail] for t in scorer.terms]
-        operands = jax.lax.optimization_barrier(
-            (kernel.operand(asked, kernel.QUERY_TILE), kernel.operand(offered, kernel.ENTITY_TILE))
-        )
+        columns = scorer.candidates({view: x.swapaxes(0, 1).reshape(dim, rows) for view, x in tiles.items()}, relation)
+        asked = kernel.operand([t.weight * queries[t.head].T for t in scorer.terms], kernel.QUERY_TILE)
+        offered = kernel.operand([t.weight * columns[t.tail] for t in scorer.terms], kernel.ENTITY_TILE)
+        operands = jax.lax.optimization_barrier((asked, offered))
         listed, threshold = settle(kernel.listed_scores(*operands, chunk.query, local))
         counts = kernel.count(*operands, threshold, real, interpret=method == "interpret")
     return sharding.total(counts), listed
 
 
-COLUMNS = jax.sharding.PartitionSpec(None, sharding.AXIS)
-
-
 @functools.lru_cache(maxsize=32)
 def counter(scorer: Scorer, entities: int, method: str, mesh: sharding.AnyMesh) -> Any:
-    """The compiled `(columns, relation table, chunk) -> (counts, listed scores)`."""
+    """The compiled `(tiles, relation table, chunk) -> (counts, listed scores)`."""
     count, whole = functools.partial(_count, scorer, entities, method), sharding.WHOLE
-    return jax.jit(jax.shard_map(count, mesh=mesh, in_specs=(COLUMNS, whole, whole), out_specs=whole, check_vma=False))
+    return jax.jit(
+        jax.shard_map(count, mesh=mesh, in_specs=(sharding.ROWS, whole, whole), out_specs=whole, check_vma=False)
+    )
 
 
 class Ranker:
@@ -108,9 +116,8 @@ class Ranker:
         count = counter(
             params.scorer, params.entity_count, method if params.scorer.kind == "l1" else "portable", self._mesh
         )
-        padded = sharding.round_up(params.entity_count, _TILE * self._mesh.size)
-        columns = {view: sharding.pad_rows(table, padded).T for view, table in params.views.items()}
-        tables = sharding.place(columns, self._mesh, COLUMNS), sharding.place(params.relations, self._mesh)
+        tiles = {view: tiled(table, self._mesh.size) for view, table in params.views.items()}
+        tables = sharding.place(tiles, self._mesh, sharding.ROWS), sharding.place(params.relations, self._mesh)
         ranks = Ranks(*np.zeros((2, 2, len(self._triples))))
         size = self._chunk_size(params)
         waiting = None

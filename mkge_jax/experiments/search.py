@@ -54,7 +54,8 @@ def tune(
         and trials < 1
     ):
         raise UserError(
-            "`tune` needs valid triples, --eval_every and --trials above 0, a local --workdir, and a setting left to search."
+            "`tune` needs valid triples, --eval_every and --trials above 0, a local --workdir, and a setting left "
+            "to search."
         )
     grid = math.prod(map(len, choices.values()))
     wanted = min(trials or grid, grid) if space == "paper" else trials or _TRIALS

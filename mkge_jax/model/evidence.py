@@ -41,7 +41,7 @@ class Evidence:
 
     @functools.cached_property
     def _digest(self) -> bytes:
-        return b"".join(hashlib.sha256(np.ascontiguousarray(a)).digest() for a in self.arrays().values())
+        return b"".join(hashlib.sha256(a.tobytes()).digest() for a in self.arrays().values())
 
     def __hash__(self) -> int:
         return hash(self._digest)

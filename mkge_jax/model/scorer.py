@@ -78,9 +78,12 @@ class Scorer:
         backward = jnp.expand_dims(for_head, -1)
         return jnp.where(backward, self.interaction.to_head(x, relation), self.interaction.to_tail(x, relation))
 
+    def queries(self, anchor: Views, relation: Relation, for_head: jax.Array | bool) -> Views:
+        return {view: self.query(anchor[view], relation, for_head) for view in self.views}
+
     def by_term(self, anchor: Views, relation: Relation, other: Views, for_head: jax.Array | bool) -> list[jax.Array]:
         """−e(a, b) for each term, unweighted."""
-        queries = {view: self.query(anchor[view], relation, for_head) for view in self.views}
+        queries = self.queries(anchor, relation, for_head)
         others = {view: self.project(other[view], relation) for view in self.views}
         return [similarity.paired(self.kind, queries[term.head], others[term.tail]) for term in self.terms]
 
@@ -97,16 +100,8 @@ class Scorer:
         shared = jax.tree.map(lambda array: array[0], relation)
         return {view: self.project(x.T, shared).T for view, x in columns.items()}
 
-    def against(
-        self,
-        anchor: Views,
-        relation: Relation,
-        for_head: jax.Array | bool,
-        candidates: Views,
-        precision: str | None = "highest",
-    ) -> jax.Array:
-        """`[queries, candidates]` scores. Candidates come as columns, `[d, candidates]`, already projected."""
-        queries = {view: self.query(anchor[view], relation, for_head) for view in self.views}
+    def against(self, queries: Views, candidates: Views, precision: str | None = "highest") -> jax.Array:
+        """`[queries, candidates]` scores, from the results of `queries` and `candidates`."""
         return self.weigh(
             [similarity.crossed(self.kind, queries[t.head], candidates[t.tail], precision) for t in self.terms]
         )

@@ -34,7 +34,7 @@ def encode_text(encoders: Encoders, inputs: jax.Array) -> jax.Array:
     """
     if "words" not in encoders.params:
         return project(encoders, "text", inputs)
-    tokens = jnp.reshape(inputs, (-1, inputs.shape[-1]))
+    tokens = jnp.asarray(inputs).reshape(-1, inputs.shape[-1])
     packed = text_cnn.pack(tokens, tokens.size)
     vectors = jnp.asarray(encoders.params["words"]).at[packed.words].get(mode="fill")
     return convolve(encoders, vectors, packed).reshape(*inputs.shape[:-1], -1)

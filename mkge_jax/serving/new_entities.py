@@ -24,7 +24,8 @@ def _store(model: Model, modality: str, feature_dir: files.PathLike | None) -> S
         raise UserError(f"This model was trained without the {modality} modality.")
     if model.identities[modality].name == features.READY_MADE:
         raise UserError(
-            f"This model's {modality} features were ready-made, so it has no encoder for new input. List the entity in the data, with its features, and train."
+            f"This model's {modality} features were ready-made, so it has no encoder for new input. "
+            "List the entity in the data, with its features, and train."
         )
     return Store(features.folder(feature_dir), model.identities[modality])
 
@@ -76,7 +77,8 @@ def add_entities(model: Model, entities: Mapping[str, Entity], feature_dir: file
     if not placed.all():
         lost = [label for label, ok in zip(entities, placed, strict=True) if not ok]
         raise UserError(
-            f"Nothing places {some(lost)}: no picture or word that this model can use (it has {', '.join(model.config.modalities)})."
+            f"Nothing places {some(lost)}: "
+            f"no picture or word that this model can use (it has {', '.join(model.config.modalities)})."
         )
     inputs.pop("structure", None)
     return _extend(

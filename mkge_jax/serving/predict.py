@@ -172,9 +172,8 @@ def candidate_scores(model: Model, queries: np.ndarray, column: int) -> Iterator
 def _entity_scores(params: Params, anchor: jax.Array, relations: jax.Array, for_head: jax.Array) -> jax.Array:
     relation = params.scorer.relation(params.relations, relations, for_head)
     columns = params.scorer.candidates({name: table.T for name, table in params.views.items()}, relation)
-    return params.scorer.against(
-        {name: table[anchor] for name, table in params.views.items()}, relation, for_head, columns
-    )
+    anchors = {name: table[anchor] for name, table in params.views.items()}
+    return params.scorer.against(params.scorer.queries(anchors, relation, for_head), columns)
 
 
 def _answers(model: Model, triples: np.ndarray, scores: np.ndarray) -> list[Answer]:

@@ -55,7 +55,8 @@ def load(workdir: files.PathLike) -> Model:
         manifest = json.loads(tree["manifest"].tobytes())
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise UserError(
-            f"{path} is damaged or is not an mkge_jax model ({error}). Delete it and repeat the run's `train` command to write it again."
+            f"{path} is damaged or is not an mkge_jax model ({error}). "
+            "Delete it and repeat the run's `train` command to write it again."
         ) from error
     if manifest["format"] > FORMAT:
         raise UserError(

@@ -74,7 +74,8 @@ class Fitting:
             config.reciprocal,
         ):
             raise UserError(
-                f"--init_from needs a model with structure vectors and the same --dim and --reciprocal as this run ({config.dim}, {config.reciprocal})."
+                "--init_from needs a model with structure vectors and the same --dim and --reciprocal as this run "
+                f"({config.dim}, {config.reciprocal})."
             )
 
         def matched(table: np.ndarray, old: Any, new: Any) -> np.ndarray:

@@ -90,7 +90,8 @@ class Loop:
             self._best = _copy(self._state.params)
         if self._history.position > self._config.epochs * problem.plan.blocks:
             raise UserError(
-                f"This run is at epoch {len(self._history.losses)}, past --epochs={self._config.epochs}. Use another --workdir."
+                f"This run is at epoch {len(self._history.losses)}, past --epochs={self._config.epochs}. "
+                "Use another --workdir."
             )
         if 0 < self._history.stopped_under < self._config.epochs:
             self._history.stopped_under = self._history.stale = 0
@@ -127,7 +128,7 @@ class Loop:
                     seconds, time.monotonic() > self._save_at, max(signals, default=0)
                 )
                 pace = int(np.clip(_CALL_SECONDS / seconds, 1, step.MAX_BLOCKS))
-                latest = {"valid MRR": f"{mrr:.3f}" for _, mrr in history.validations[-1:]}
+                latest = {"valid MRR": f"{history.validations[-1][1]:.3f}"} if history.validations else {}
                 bar.set_postfix(
                     {"loss": f"{losses.mean() * blocks / self._problem.plan.triples:.3g}"} | latest, refresh=False
                 )

@@ -81,7 +81,8 @@ def softmax(
     if scorer.interaction.project or scorer.kind in ("l1", "modulus"):
         scores = jax.vmap(lambda a, r, h: scorer.score(a, r, rivals.views, h))(anchor.views, relation, for_head)
     else:
-        scores = scorer.against(anchor.views, relation, for_head, {v: x.T for v, x in rivals.views.items()}, None)
+        columns = {view: x.T for view, x in rivals.views.items()}
+        scores = scorer.against(scorer.queries(anchor.views, relation, for_head), columns, None)
     counted_apart = (rivals.ids == answer.ids[:, None]) | (rivals.ids == anchor.ids[:, None])
     others = jax.nn.logsumexp(jnp.where(counted_apart, -1e9, scores - rivals.log_draws), axis=1)
     right = scorer.score(anchor.views, relation, answer.views, for_head)

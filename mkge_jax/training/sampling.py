@@ -44,17 +44,17 @@ class Plan:
 class Forbidden(NamedTuple):
     """For each training triple and each of its 3 columns, the values there that would make a training triple.
 
-    They are `count[triple, column]` entries of `gaps` from `start[triple, column]`. The j-th is stored as
+    They are `size[triple, column]` entries of `gaps` from `start[triple, column]`. The j-th is stored as
     `value − j`: the number of allowed values below it.
     """
 
     start: jax.Array
-    count: jax.Array
+    size: jax.Array
     gaps: jax.Array
 
 
 def forbidden(train: np.ndarray) -> Forbidden:
-    starts, counts, gaps = [], [], []
+    starts, counts, gaps = [], [], list[np.ndarray]()
     for column in range(3):
         known = triples.answers(train, train, column)
         group_start = np.zeros(len(known.values), np.int64)
@@ -109,7 +109,7 @@ def corrupt(
 
     Nothing is drawn twice. It draws n among the allowed, and a binary search finds the n-th allowed value.
     """
-    start, count = known.start[rows, column], known.count[rows, column]
+    start, count = known.start[rows, column], known.size[rows, column]
     nth = jax.random.randint(key, rows.shape, 0, jnp.maximum(size - count, 1))
     longest = count.max()
 

@@ -1,6 +1,7 @@
 """What training reads (`Data`) and what it changes (`State`), and where each part lives on the mesh."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -29,6 +30,7 @@ class Data(NamedTuple):
     Entities that occur in no training triple are not here, so they cannot influence training.
     """
 
+    seed: Any
     triples: Any
     forbidden: sampling.Forbidden | None
     head_chance: Any
@@ -36,7 +38,7 @@ class Data(NamedTuple):
     log_draws: Any
 
 
-DATA_SPECS = Data(sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.ROWS, sharding.ROWS)  # type: ignore[arg-type]
+DATA_SPECS = Data(sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.ROWS, sharding.ROWS)  # type: ignore[arg-type]
 
 
 class State(NamedTuple):
@@ -75,6 +77,7 @@ class Problem:
         draws = 2 * plan.in_batch * degree / degree.sum() + plan.drawn / plan.entities
         by_margin = config.loss != "softmax"
         data = Data(
+            np.array(config.seed, np.int32),
             train.astype(np.int32),
             sampling.forbidden(train) if by_margin else None,
             sampling.head_chance(config, train, relations) if by_margin else None,
@@ -107,7 +110,7 @@ def specs(state: State) -> State:
 
 def abstract(problem: Problem, mesh: sharding.AnyMesh) -> State:
     """The state's shapes and shardings, without its numbers."""
-    shapes = jax.eval_shape(lambda: _fresh(problem, mesh.size, {}))
+    shapes = jax.eval_shape(lambda: _fresh(problem, mesh.size, 0, {}))
     return jax.tree.map(
         lambda x, spec: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(mesh, spec)),
         shapes,
@@ -125,7 +128,7 @@ def initial(problem: Problem, mesh: Mesh) -> State:
         if not (name == "text" and problem.words):
             start[f"{name} constants"] = sharding.place(_standardisation(problem.config, inputs), mesh)
     shardings = jax.tree.map(lambda x: x.sharding, abstract(problem, mesh))
-    return jax.jit(lambda start: _fresh(problem, mesh.size, start), out_shardings=shardings)(start)
+    return jax.jit(functools.partial(_fresh, problem, mesh.size), out_shardings=shardings)(problem.config.seed, start)
 
 
 def _standardisation(config: Config, inputs: Inputs) -> dict[str, np.ndarray]:
@@ -137,12 +140,12 @@ def _standardisation(config: Config, inputs: Inputs) -> dict[str, np.ndarray]:
     return {"centre": centre.astype(np.float32), "scale": np.array(1 / spread if spread > 1e-12 else 1, np.float32)}
 
 
-def _fresh(problem: Problem, devices: int, start: Mapping[str, Any]) -> State:
+def _fresh(problem: Problem, devices: int, seed: Any, start: Mapping[str, Any]) -> State:
     config = problem.config
     keys = dict(
         zip(
             ("structure", "relation", "words", "text", "image"),
-            jax.random.split(jax.random.key(config.seed), 5),
+            jax.random.split(jax.random.key(seed), 5),
             strict=True,
         )
     )
@@ -161,7 +164,7 @@ def _fresh(problem: Problem, devices: int, start: Mapping[str, Any]) -> State:
     for name, inputs in problem.data.inputs.items():
         if name == "text" and problem.words:
             width = problem.start["words"].shape[1] if "words" in problem.start else config.word_dim
-            params["words"] = table("words", problem.words, width, 0.1)
+            params["words"] = table("words", problem.words, width, 0.02)
             example = text_cnn.pack(jnp.ones((1, 1), jnp.int32), 1)
             params[name] = text_cnn.TextCNN(config.dim, config.windows).init(
                 keys[name], jnp.zeros((1, width)), example

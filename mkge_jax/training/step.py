@@ -107,9 +107,9 @@ class Program:
 
     def sample(self, data: Data, number: jax.Array) -> Batch:
         """All steps of a block at once. Every device draws the same and keeps its share."""
-        config, plan = self.config, self.plan
+        plan = self.plan
         epoch, block = jnp.divmod(number, plan.blocks)
-        epoch_key = jax.random.fold_in(jax.random.fold_in(jax.random.key(config.seed), 2**30), epoch)
+        epoch_key = jax.random.fold_in(jax.random.fold_in(jax.random.key(data.seed), 2**30), epoch)
         side_key, entity_key, relation_key, dropout_key = jax.random.split(
             jax.random.fold_in(epoch_key, 2**30 + block), 4
         )

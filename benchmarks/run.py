@@ -1,0 +1,189 @@
+"""Runs mkge_jax beside its peers, each in a process of its own, and prints Markdown tables."""
+
+import argparse
+import dataclasses
+import importlib
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from job import Job
+
+
+class Case(NamedTuple):
+    """`sides` are (name, function, settings of its own). The first is what the others are compared with."""
+
+    title: str
+    data: str
+    sides: list[tuple[str, str, dict[str, Any]]]
+    settings: dict[str, Any]
+    check: str
+    tolerance: float | None
+    """How far a side's check may lie from the first's, as a share of it."""
+
+
+def _sides(ours: str, **peers: str) -> list[tuple[str, str, dict[str, Any]]]:
+    return [("mkge_jax", f"ours.{ours}", {}), *((name, f"peers.{function}", {}) for name, function in peers.items())]
+
+
+_EPOCH = _sides("transe", PyG="pyg_transe", TorchKGE="torchkge_transe", PyKEEN="pykeen_transe")
+_RANKING = _sides("ranking", TorchKGE="torchkge_ranking", PyKEEN="pykeen_ranking")
+_WIDE = {"dim": 256, "batch": 64, "repeats": 2}
+CASES = {
+    "transe": Case(
+        "WN9, a TransE epoch: d 50, L2, batch 128, SGD", "wn9", _EPOCH, {"norm": 2, "repeats": 10}, "loss", 0.05
+    ),
+    "text": Case(
+        "WN9, an epoch with the Text-CNN: d 50, L1, batch 128, SGD",
+        "wn9",
+        _sides("text_cnn", PyTorch="pytorch_text_cnn"),
+        {"margin": 4, "rate": 0.001},
+        "loss",
+        0.1,
+    ),
+    "ranking": Case("WN9, filtered ranking: d 50, L1", "wn9", _RANKING, {"batch": 8, "repeats": 3}, "mean rank", 1e-4),
+    "ranking-l1": Case("WN18RR, filtered ranking: d 256, L1", "wn18rr", _RANKING, _WIDE, "mean rank", 1e-4),
+    "ranking-l2": Case(
+        "WN18RR, filtered ranking: d 256, L2", "wn18rr", _RANKING, _WIDE | {"norm": 2}, "mean rank", 1e-4
+    ),
+    "mrr": Case(
+        "WN9, ComplEx to a validation MRR of 0.8: d 128, full softmax, 512 queries a step",
+        "wn9",
+        _sides("complex_to_mrr", PyKEEN="pykeen_complex_to_mrr"),
+        {"dim": 128, "batch": 512, "rate": 0.2},
+        "MRR",
+        0.2,
+    ),
+    "alexnet": Case(
+        "AlexNet to fc7, 64 decoded images",
+        "weights",
+        _sides("alexnet", torchvision="torchvision_alexnet"),
+        {"batch": 64},
+        "norm of fc7",
+        1e-4,
+    ),
+    "scaling": Case(
+        "86,835 triples of a generated graph: ComplEx, d 128, 256 negatives",
+        "",
+        [(f"{n}× WN18RR", "ours.scaling", {"scale": n}) for n in (1, 10, 100)],
+        {"dim": 128, "batch": 1024, "repeats": 3},
+        "loss",
+        None,
+    ),
+    "loading": Case(
+        "Reading and splitting 10 million triples over 1 million entities",
+        "tsv",
+        _sides("loading"),
+        {},
+        "triples",
+        None,
+    ),
+    "large": Case(
+        "An epoch of 20 million triples, 5 million entities, text features",
+        "",
+        _sides("large"),
+        {"dim": 128, "batch": 32768, "repeats": 2},
+        "loss",
+        None,
+    ),
+}
+GPU_ONLY = ("ranking-l1", "ranking-l2", "large")
+"""Left out on a CPU unless asked for by name: they take long there."""
+
+
+def write_graph(job: Job, source: str) -> dict[str, Any]:
+    from mkge_jax.data.sources import load_graph
+    from mkge_jax.encoders import vocabulary
+
+    graph = load_graph(source)
+    tokens = vocabulary.encode(graph.texts, vocabulary.build(graph.texts, graph.trained, 128, "")[0], 128).values
+    splits = {"train": graph.train, "valid": graph.valid, "test": graph.test}
+    np.savez(Path(job.folder, "graph.npz"), counts=[len(graph.entities), len(graph.relations)], tokens=tokens, **splits)
+    return {}
+
+
+def write_tsv(job: Job) -> dict[str, Any]:
+    with Path(job.folder, "triples.tsv").open("w") as file:
+        for seed in range(100):
+            rows = np.random.default_rng(seed).integers(0, [10**6, 200, 10**6], (100_000, 3)).tolist()
+            file.writelines(f"entity_{h}\trelation_{r}\tentity_{t}\n" for h, r, t in rows)
+    return {}
+
+
+def apart(function: str, job: Job, *arguments: str) -> dict[str, Any]:
+    """Calls `module.function` in a new process, with no compilation cache."""
+    request, started = json.dumps([function, dataclasses.asdict(job), arguments]), time.perf_counter()
+    env = os.environ | {"JAX_PLATFORMS": job.device, "JAX_ENABLE_COMPILATION_CACHE": "false"}
+    done = subprocess.run([sys.executable, __file__, f"--call={request}"], capture_output=True, text=True, env=env)
+    if done.returncode:
+        raise SystemExit(f"{function} failed:\n{done.stderr[-3000:]}")
+    return json.loads(done.stdout.splitlines()[-1]) | {"whole": time.perf_counter() - started}
+
+
+def call(request: str) -> None:
+    function, fields, arguments = json.loads(request)
+    module, name = function.split(".")
+    result = getattr(importlib.import_module(module), name)(Job(**fields), *arguments)
+    result["memory"] = f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.2f} GB"
+    if fields["device"] == "cuda" and module == "ours":
+        result["memory"] += (
+            f", GPU {sys.modules['jax'].devices()[0].memory_stats()['peak_bytes_in_use'] / 2**30:.2f} GB"
+        )
+    elif fields["device"] == "cuda" and module == "peers":
+        result["memory"] += f", GPU {sys.modules['torch'].cuda.max_memory_allocated() / 2**30:.2f} GB"
+    print(json.dumps(result))
+
+
+def measure(case: Case, job: Job, sources: dict[str, str]) -> None:
+    if case.data in sources:
+        apart("run.write_graph", job, sources[case.data])
+    elif case.data:
+        apart({"weights": "peers.write_alexnet", "tsv": "run.write_tsv"}[case.data], job)
+    results = {name: apart(function, dataclasses.replace(job, **own)) for name, function, own in case.sides}
+    first = next(iter(results.values()))
+    print(
+        f"\n**{case.title}**\n\n| | time | ratio | warm-up | whole process | peak memory | {case.check} "
+        "|\n|---|--:|--:|--:|--:|--:|--:|"
+    )
+    for name, r in results.items():
+        seconds = f"{r['steady'] * 1e3:.1f} ms" if r["steady"] < 1 else f"{r['steady']:.2f} s"
+        check = f"{r['check']:,.{0 if r['check'] > 1e5 else 3}f}" + (f" ({r['note']})" if "note" in r else "")
+        print(
+            f"| {name} | {seconds} | {r['steady'] / first['steady']:.2f}× | {r['compile']:.1f} s | {r['whole']:.1f} "
+            f"s | {r['memory']} | {check} |",
+            flush=True,
+        )
+    for name, r in results.items():
+        if case.tolerance and not abs(r["check"] / first["check"] - 1) <= case.tolerance:
+            raise SystemExit(f"{name} did other work: its {case.check} is more than {case.tolerance:.2%} from ours.")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", help=f"any of {', '.join(CASES)}; by default all that suit the device")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
+    for name in ("wn9", "wn18rr"):
+        parser.add_argument(f"--{name}", default=name, help="a folder to use in place of the download")
+    parser.add_argument("--call", help=argparse.SUPPRESS)
+    args = parser.parse_args()
+    if args.call:
+        return call(args.call)
+    if unknown := set(args.cases) - CASES.keys():
+        parser.error(f"no case is called {', '.join(unknown)}")
+    for name in args.cases or [name for name in CASES if args.device == "cuda" or name not in GPU_ONLY]:
+        with tempfile.TemporaryDirectory() as folder:
+            measure(
+                CASES[name], Job(folder, args.device, **CASES[name].settings), {"wn9": args.wn9, "wn18rr": args.wn18rr}
+            )
+    return None
+
+
+if __name__ == "__main__":
+    main()

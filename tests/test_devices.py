@@ -1,0 +1,159 @@
+"""Several devices, several processes, and lowering for accelerators that are not here."""
+
+import json
+import re
+import shutil
+import socket
+import subprocess
+
+import helpers
+import jax
+import numpy as np
+import pytest
+from etils import epath
+from jax.sharding import AbstractMesh, AxisType, NamedSharding
+
+import mkge_jax
+from mkge_jax import presets, sharding
+from mkge_jax.encoders import alexnet, frozen
+from mkge_jax.evaluation import ranking
+from mkge_jax.training import state, step
+from mkge_jax.training.checkpoint import Checkpoints
+from mkge_jax.training.fit import Fitting
+
+SMALL = {"text_encoder": "cnn", "dim": 8, "word_dim": 8, "hidden": 4, "batch_size": 50, "eval_every": 0}
+# SGD, because Adam and Adagrad turn the rounding of a gradient near 0 into a whole step.
+SGD = SMALL | {"optimizer": "sgd", "learning_rate": 0.01, "encoder_learning_rate": 0, "epochs": 2}
+KINDS = {"paper": {"preset": "paper", "norm": 2}, "sampled": {"negatives": 14}, "full": {"negatives": 0}}
+
+
+def fitting(entities=31, **settings):
+    graph, features = helpers.random_graph(entities)
+    return Fitting(presets.check(**settings), graph, features, {})
+
+
+def assert_close(a, b):
+    jax.tree.map(lambda x, y: np.testing.assert_allclose(x, y, atol=2e-5), a, b)
+
+
+@pytest.mark.parametrize(("kind", "devices"), [("paper", 3), ("sampled", 8), ("full", 3)])
+def test_training_does_not_depend_on_the_device_count(kind, devices, quick_compiles):
+    one, many = (fitting(**SGD | KINDS[kind]).run(sharding.make_mesh(count))[1] for count in (1, devices))
+    assert_close(one.params, many.params)
+    assert many.history.losses == pytest.approx(one.history.losses, rel=1e-5)
+
+
+def test_a_checkpoint_restores_on_any_device_count(tmp_path, quick_compiles):
+    checkpoints = Checkpoints(epath.Path(tmp_path))
+    for epochs, devices in ((1, 8), (2, 3), (3, 1)):
+        outcome = fitting(**SGD | KINDS["paper"] | {"epochs": epochs}).run(sharding.make_mesh(devices), checkpoints)[1]
+    assert_close(outcome.params, fitting(**SGD | KINDS["paper"] | {"epochs": 3}).run(sharding.make_mesh())[1].params)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["2", "3"]
+
+
+def test_memory_falls_with_the_device_count_and_no_step_gathers_a_table():
+    entities, dim = 24_000, 64
+    problem = fitting(entities, **SMALL | {"dim": dim, "negatives": 32, "evidence": 0}).problem
+    held = {}
+    for devices in (1, 8):
+        mesh = sharding.make_mesh(devices)
+        data = problem.place(mesh)
+        compiled = step.build(problem, mesh).lower(state.abstract(problem, mesh), data, 0, 1).compile()
+        memory = compiled.memory_analysis()
+        held[devices] = memory.argument_size_in_bytes
+        assert not re.search(rf"f32\[{entities // devices},{dim}\]\S* copy\(", compiled.as_text())
+    assert held[8] < held[1] / 6
+    moved = re.findall(r"= (.*?) (?:all-gather|all-reduce|reduce-scatter|all-to-all)\(", compiled.as_text())
+    sizes = [
+        np.prod([int(n) for n in shape.split(",")]) for result in moved for shape in re.findall(r"\[([\d,]+)\]", result)
+    ]
+    assert sizes and max(sizes) < entities * dim / 50
+
+
+def test_two_processes_match_one(shop, tmp_path):
+    flags = [f"--data={shop}", *helpers.QUICK, "--optimizer=sgd", "--encoder_learning_rate=0", "--learning_rate=0.02"]
+
+    def together(*arguments):
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--process_count=2"]
+        processes = [
+            helpers.start(*arguments, f"--workdir={tmp_path}/two", *joining, f"--process_id={i}") for i in (0, 1)
+        ]
+        try:
+            return [helpers.finish(process) for process in processes]
+        finally:
+            for process in processes:
+                process.kill()
+
+    together(*flags, "--epochs=4")
+    (out, err), (other_out, _) = together(*flags)
+    assert "Resuming from epoch 4" in err and "MRR" in out and "MRR" not in other_out
+    helpers.finish(helpers.start(*flags, f"--workdir={tmp_path}/one", devices=2))
+    one, two = (mkge_jax.load(tmp_path / name) for name in ("one", "two"))
+    assert_close(one.tables, two.tables)
+    (tmp_path / "two/metrics.json").unlink()
+    together("evaluate")
+    assert json.loads((tmp_path / "two/metrics.json").read_text()) == mkge_jax.evaluate(two)
+
+
+MESH = AbstractMesh((8,), (sharding.AXIS,), (AxisType.Auto,))
+
+
+def abstract(tree, spec=sharding.WHOLE):
+    def shape(x):
+        rows = (sharding.round_up(len(x), 8),) if spec == sharding.ROWS else np.shape(x)[:1]
+        return jax.ShapeDtypeStruct(rows + np.shape(x)[1:], x.dtype, sharding=NamedSharding(MESH, spec))
+
+    return jax.tree.map(shape, tree)
+
+
+def lower(function, *arguments, platform="tpu", **options):
+    exported = jax.export.export(function, platforms=[platform], **options)(*arguments)
+    assert exported.platforms == (platform,) and exported.nr_devices == 8
+    return exported.mlir_module()
+
+
+@pytest.mark.parametrize("kind", ["paper", "sampled"])
+def test_training_lowers_for_tpu(kind):
+    problem = fitting(**SMALL | KINDS[kind]).problem
+    data = state.Data(*map(abstract, problem.data, state.DATA_SPECS))
+    module = lower(step.build(problem, MESH), state.abstract(problem, MESH), data, *abstract([np.int32(0)] * 2))
+    assert "stablehlo.while" in module and "callback" not in module
+
+
+@pytest.mark.parametrize(
+    ("interaction", "method", "platform"),
+    [("transe", "portable", "tpu"), ("complex", "portable", "tpu"), ("transe", "kernel", "cuda")],
+)
+def test_ranking_lowers_for_accelerators(interaction, method, platform):
+    params = helpers.random_params(np.random.default_rng(0), 512, 3, 50, interaction=interaction)
+    ids = np.zeros(32, np.int32)
+    chunk = ranking.Chunk({v: x[:32] for v, x in params.views.items()}, ids, ids > 0, np.float32(ids), ids, ids)
+    columns = abstract({view: ranking.tiled(table, 8) for view, table in params.views.items()}, sharding.ROWS)
+    unchecked = [
+        jax.export.DisabledSafetyCheck.custom_call(name) for name in ("__gpu$xla.gpu.triton", "triton_kernel_call_ffi")
+    ]
+    count = ranking.counter(params.scorer, 500, method, MESH)
+    module = lower(
+        count, columns, abstract(params.relations), abstract(chunk), platform=platform, disabled_checks=unchecked
+    )
+    assert "all_reduce" in module and ("triton" in module) == (method == "kernel")
+
+
+def test_alexnet_and_score_fn_lower_for_tpu(shop_run):
+    pixels = np.zeros((8, 224, 224, 3), np.uint8)
+    weights = jax.eval_shape(alexnet.AlexNet().init, jax.random.key(0), np.float32(pixels))["params"]
+    features = jax.jit(lambda params, x: frozen.apply_to_pixels(alexnet.AlexNet(), params, x))
+    assert "convolution" in lower(features, abstract(weights), abstract(pixels, sharding.ROWS))
+    model = mkge_jax.load(shop_run)
+    assert "gather" in lower(jax.jit(mkge_jax.score_fn), abstract(model.params), abstract(model.known, sharding.ROWS))
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="needs bash")
+def test_the_tpu_script_in_a_dry_run():
+    script = ["bash", helpers.ROOT / "launch/tpu.sh", "--dry-run", "pod", "zone-a"]
+    lines = subprocess.check_output([*script, "gs://bucket/run", "--data=my data"], text=True).splitlines()
+    assert len(lines) == 4 and all("--worker=all" in line for line in lines[1:])
+    assert "tpu" in lines[2] and "--workdir=gs://bucket/run" in lines[3] and r"my\\\ data" in lines[3]
+    assert subprocess.run([*script, "local/run"], capture_output=True).returncode == 2
