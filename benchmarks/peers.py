@@ -126,11 +126,13 @@ def _pykeen_transe(job: Job) -> tuple[Any, Any, dict[str, np.ndarray]]:
 def _pykeen_epoch(loop: Any, factory: Any, batch: int) -> Any:
     """`num_epochs` is a total. Without raising it, a second call would return at once."""
     epochs = itertools.count(1)
+    # PyKEEN goes on from the present weights only if the optimiser has state, and plain SGD has none.
+    loop.optimizer.state[next(loop.model.parameters())]["started"] = True
 
     def epoch() -> float:
         number = next(epochs)
         losses = loop.train(
-            factory, num_epochs=number, batch_size=batch, continue_training=number > 1, use_tqdm=False, pin_memory=False
+            factory, num_epochs=number, batch_size=batch, continue_training=True, use_tqdm=False, pin_memory=False
         )
         assert len(losses) == number
         return losses[-1]

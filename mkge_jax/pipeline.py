@@ -5,7 +5,6 @@ import functools
 import hashlib
 from typing import Any
 
-import numpy as np
 from jax.sharding import Mesh
 
 from mkge_jax import files, sharding
@@ -78,7 +77,7 @@ def train(
         fitting, frozen = prepare(encoders)
         digests["pictures"] = frozen.pictures
         if "text" not in encoders and "text" in fitting.inputs:
-            digests["vocabulary"] = hashlib.sha256(np.ascontiguousarray(fitting.inputs["text"].values)).hexdigest()[:16]
+            digests["vocabulary"] = hashlib.sha256(fitting.inputs["text"].values.tobytes()).hexdigest()[:16]
         folder.claim(config, encoders, digests)
         replaced = storage.load(folder.path) if folder.has_model else None
         model, outcome = fitting.run(

@@ -20,6 +20,11 @@ def make_mesh(count: int | None = None) -> Mesh:
     return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
 
 
+def platform(mesh: AnyMesh) -> str:
+    """`cpu`, `gpu` or `tpu`; empty for an abstract mesh."""
+    return mesh.devices.flat[0].platform if isinstance(mesh, Mesh) else ""
+
+
 def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 

@@ -43,12 +43,12 @@ def test_ranks_match_brute_force_with_ties_and_filters(interaction, method, seed
         lambda shape: rng.integers(-1, 2, shape),
         interaction=interaction,
         modalities="structure,text",
-        mu=2,
+        mu=1 + seed % 2,
     )
     known = helpers.random_triples(rng, facts, 11, 3)
     triples = rng.permutation(known)[:8]
-    check(params, triples, known, lambda triple, side: reference.score(params, triple, mu=2), method)
-    expected = reference.ranks(lambda triple: reference.score(params, triple, mu=2), triples, known, 1, 3)
+    check(params, triples, known, lambda triple, side: reference.score(params, triple, mu=1 + seed % 2), method)
+    expected = reference.ranks(lambda triple: reference.score(params, triple, mu=1 + seed % 2), triples, known, 1, 3)
     np.testing.assert_array_equal(rank_relations(params, triples, known), expected)
 
 

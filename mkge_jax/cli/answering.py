@@ -101,7 +101,7 @@ def _print(records: Sequence[dict[str, Any]], fields: list[str], style: str, tit
         print(json.dumps(records, indent=1, ensure_ascii=False))
     elif style == "table":
         shown = {"score": "{:.3f}".format, "known": lambda known: "known" * known}
-        rows = [[shown.get(field, str)(record[field]) for field in fields] for record in records]  # type: ignore[operator]
+        rows = [[shown.get(field, str)(record[field]) for field in fields] for record in records]
         tables.show(tables.Table(title, fields, rows, fields.index("score")))
     else:
         tables.show_records(records, fields, style)

@@ -38,7 +38,7 @@ def start_jax(given: Given) -> None:
 
     from mkge_jax import files
 
-    if not jax.config.jax_compilation_cache_dir:
+    if not jax.config.values["jax_compilation_cache_dir"]:
         jax.config.update("jax_compilation_cache_dir", str(files.cache_dir() / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     if joining := given.only("coordinator", "process_count", "process_id"):

@@ -59,7 +59,9 @@ def assemble(parts: Parts, holdout: float, seed: int) -> Graph:
     graph = Graph(
         entities,
         relations,
-        *(complete[split] for split in SPLITS),
+        train=complete["train"],
+        valid=complete["valid"],
+        test=complete["test"],
         names=names,
         descriptions=descriptions,
         pictures=found,

@@ -44,13 +44,13 @@ def read(folder: Path, columns: str | None) -> Parts:
         relation_list.update(cells[0] for _, cells in tables.rows(path, width=1))
         parts.origin.files.append(str(path))
 
-    paths = {split: path for split, stems in _SPLIT_STEMS.items() if (path := only(*stems))}
+    paths = {split: file for split, stems in _SPLIT_STEMS.items() if (file := only(*stems))}
     if "train" not in paths and only("train2id"):
         parts.origin.columns = "head,tail,relation (from the OpenKE layout)"
         for split in _SPLIT_STEMS:
-            if path := only(f"{split}2id"):
-                parts.triples[split] = openke.read_triples(path, entities, relations)
-                parts.origin.files.append(str(path))
+            if file := only(f"{split}2id"):
+                parts.triples[split] = openke.read_triples(file, entities, relations)
+                parts.origin.files.append(str(file))
     else:
         if "train" not in paths:
             known = named(*entity_files.STEMS, *_OTHER_STEMS)

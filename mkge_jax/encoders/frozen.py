@@ -16,7 +16,7 @@ from mkge_jax.encoders import alexnet, bert, dinov2, identity, transformer
 from mkge_jax.errors import UserError
 from mkge_jax.progress import log
 
-_MEAN, _STD = np.float32([0.485, 0.456, 0.406]), np.float32([0.229, 0.224, 0.225])
+_MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
 _LONGEST_TEXT = 256
 """Tokens, where the model states no limit of its own."""
 

@@ -43,13 +43,13 @@ def _halves(scores: Any, threshold: Any) -> Any:
 
 
 def tiled(table: np.ndarray, devices: int) -> np.ndarray:
-    """`[entities, d]` as `[tiles, d, width]`, padded to whole tiles on every device.
+    """`[entities, d]` as `[tiles, d, width]`, padded to two or more whole tiles on every device.
 
     The width follows from the number of entities alone. So each score comes from the same compiled
     arithmetic on any number of devices, and ranks do too.
     """
     width = int(np.clip(1 << (len(table) // 16).bit_length(), 64, 32768))
-    padded = sharding.pad_rows(table, sharding.round_up(len(table), width * devices))
+    padded = sharding.pad_rows(table, width * devices * max(-(-len(table) // (width * devices)), 2))
     return padded.reshape(-1, width, table.shape[1]).swapaxes(1, 2)
 
 
@@ -68,8 +68,14 @@ def _count(
         return listed, listed[: len(chunk.relations)] + chunk.answer_bonus
 
     if method == "portable":
-        scores = jax.lax.map(lambda tile: scorer.against(queries, scorer.candidates(tile, relation)), tiles)
-        scores = jax.lax.optimization_barrier(scores)  # Computed once, for the answer and for its rivals.
+
+        def score(tile: dict[str, jax.Array]) -> jax.Array:
+            return scorer.against(queries, scorer.candidates(tile, relation))
+
+        # Plain L1 only adds, in one order, so every way of compiling it agrees and all tiles can go at once.
+        # Anything else stays in a loop, whose stored result both the answer and its rivals are read from.
+        at_once = scorer.kind == "l1" and not scorer.interaction.project and {t.weight for t in scorer.terms} == {1}
+        scores = jax.vmap(score)(tiles) if at_once else jax.lax.map(score, tiles)
         listed, threshold = settle(scores.at[local // width, chunk.query, local % width].get(mode="clip"))
         halves = _halves(scores, threshold[:, None]) * real.reshape(count, 1, width)
         counts = halves.astype(jnp.float32).sum(2).astype(jnp.int32).sum(0)  # Exact, and faster on a CPU.
@@ -79,18 +85,20 @@ def _count(
         columns = scorer.candidates({view: x.swapaxes(0, 1).reshape(dim, rows) for view, x in tiles.items()}, relation)
         asked = kernel.operand([t.weight * queries[t.head].T for t in scorer.terms], kernel.QUERY_TILE)
         offered = kernel.operand([t.weight * columns[t.tail] for t in scorer.terms], kernel.ENTITY_TILE)
-        operands = jax.lax.optimization_barrier((asked, offered))
-        listed, threshold = settle(kernel.listed_scores(*operands, chunk.query, local))
-        counts = kernel.count(*operands, threshold, real, interpret=method == "interpret")
+        asked, offered = jax.lax.optimization_barrier((asked, offered))
+        listed, threshold = settle(kernel.listed_scores(asked, offered, chunk.query, local))
+        counts = kernel.count(asked, offered, threshold, real, interpret=method == "interpret")
     return sharding.total(counts), listed
 
 
 @functools.lru_cache(maxsize=32)
 def counter(scorer: Scorer, entities: int, method: str, mesh: sharding.AnyMesh) -> Any:
     """The compiled `(tiles, relation table, chunk) -> (counts, listed scores)`."""
+    options = {"xla_cpu_prefer_vector_width": 512} if sharding.platform(mesh) == "cpu" else None
     count, whole = functools.partial(_count, scorer, entities, method), sharding.WHOLE
     return jax.jit(
-        jax.shard_map(count, mesh=mesh, in_specs=(sharding.ROWS, whole, whole), out_specs=whole, check_vma=False)
+        jax.shard_map(count, mesh=mesh, in_specs=(sharding.ROWS, whole, whole), out_specs=whole, check_vma=False),
+        compiler_options=options,
     )
 
 
@@ -111,7 +119,7 @@ class Ranker:
         """Each `float64[2, triples]`: the heads' ranks, then the tails'."""
         params = jax.tree.map(np.asarray, params)
         _check_finite(*jax.tree.leaves(params))
-        on_gpu = self._mesh.devices.flat[0].platform == "gpu"
+        on_gpu = sharding.platform(self._mesh) == "gpu"
         method = {"auto": "kernel" if on_gpu else "portable"}.get(self._method, self._method)
         count = counter(
             params.scorer, params.entity_count, method if params.scorer.kind == "l1" else "portable", self._mesh
@@ -134,7 +142,7 @@ class Ranker:
 
     def _chunk_size(self, params: Params) -> int:
         """Independent of the device count, so that the arithmetic is too."""
-        scores = 2**23 if self._mesh.devices.flat[0].platform == "cpu" else 2**28
+        scores = 2**21 if sharding.platform(self._mesh) == "cpu" else 2**28
         wanted = len(self._triples) // (params.relation_count if params.scorer.interaction.project else 1)
         return max(
             16, min(1 << max(scores // params.entity_count, 1).bit_length() - 1, 4096, sharding.round_up(wanted, 16))

@@ -14,7 +14,7 @@ from mkge_jax.experiments import published
 from mkge_jax.progress import log
 from mkge_jax.report.tables import Table
 
-MODELS = {
+MODELS: dict[str, dict[str, Any]] = {
     "TransE": {"modalities": ("structure",)},
     "TransR": {"modalities": ("structure",), "interaction": "transr"},
     "TKGE": {"modalities": ("structure", "text")},

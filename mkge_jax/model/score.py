@@ -104,6 +104,6 @@ def relation_scores(params: Params, head: jax.Array, tail: jax.Array) -> jax.Arr
     """`[pairs, relations]`: `score_fn` of each pair under every relation."""
     ends = [{name: table[ids] for name, table in params.views.items()} for ids in (head, tail)]
     scores = [params.scorer.over_relations(ends[h], params.relations, ends[not h], h) for h in params.sides(None)]
-    return sum(scores) / len(scores) + params.bonus(
+    return jnp.stack(scores).mean(0) + params.bonus(
         head[:, None], jnp.arange(params.relation_count), tail[:, None], None
     )

@@ -103,7 +103,7 @@ class Model:
             del tables[FUSED]
         if Scorer.of(self.config).kind != "dot":
             # By distance the origin is near everything. An entity with no view gets an arbitrary direction.
-            for entity in np.flatnonzero(~np.any(list(present.values()), axis=0)):
+            for entity in np.flatnonzero(~np.any(list(present.values()), axis=0)).tolist():
                 vector = np.random.default_rng(zlib.crc32(self.entities[entity].encode())).normal(size=self.config.dim)
                 for table in tables.values():
                     table[entity] = vector / np.linalg.norm(vector)
@@ -118,7 +118,7 @@ class Model:
     def view_names(self) -> list[str]:
         """`default`, and those of SR, TR, IR, STR and SIR that this model has."""
         single = [name for name, view in SINGLE_VIEWS.items() if view in self.own_views]
-        return ["default", *single, *self.mix]
+        return ["default", *single, *(name for name in MIXED_VIEWS if name in self.mix)]
 
     def view(self, name: str) -> Params:
         """The parameters, on the host, that score under one of `view_names`."""

@@ -86,7 +86,7 @@ def export(model: Model, folder: files.PathLike, formats: Sequence[str] = (), vi
     """
     tables = {"entities": Table(model.entities, model.names, model.main_table)}
     for name, (vectors, present) in model.own_views.items():
-        rows = np.flatnonzero(present)
+        rows = np.flatnonzero(present).tolist()
         tables[name] = Table([model.entities[row] for row in rows], [model.names[row] for row in rows], vectors[rows])
     relation_vectors = model.relation_table["phase" if "phase" in model.relation_table else "vector"]
     tables["relations"] = Table(model.relations, model.relations, relation_vectors[: len(model.relations)])

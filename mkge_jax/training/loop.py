@@ -112,8 +112,8 @@ class Loop:
             while self._epoch < config.epochs and not history.stopped_under:
                 mark = min((self._epoch // interval + 1) * interval, config.epochs) * blocks
                 count, started = min(pace, mark - history.position), time.monotonic()
-                self._state, losses = train(self._state, data, np.int32(history.position), np.int32(count))
-                losses = np.asarray(losses)[:count]
+                self._state, padded = train(self._state, data, np.int32(history.position), np.int32(count))
+                losses = np.asarray(padded)[:count]
                 seconds = (time.monotonic() - started) / count
                 if (
                     not np.isfinite(losses).all()

@@ -43,4 +43,4 @@ def update(
     old, old_state = jax.tree.map(read, (table, state))
     change, new_state = optimizer.update(summed, old_state, old)
     new = similarity.into_ball(old + change) if unit_ball else old + change
-    return *jax.tree.map(write, (table, state), (new, new_state)), scratch
+    return write(table, new), jax.tree.map(write, state, new_state), scratch
