@@ -44,7 +44,7 @@ class Config:
         _one_of("transe", "transh", "transr", "distmult", "complex", "rotate"),
     )
     dim: int = _setting(256, "Model", "real numbers in an entity's vector", _POSITIVE)
-    norm: int = _setting(1, "Model", "1 or 2: the distance of the translations and RotatE", _one_of(1, 2))
+    norm: int = _setting(2, "Model", "1 or 2: the distance of the translations and RotatE", _one_of(1, 2))
     fusion: str = _setting(
         "sum", "Model", "sum: add the views; terms: score them apart, as the paper does", _one_of("sum", "terms")
     )

@@ -10,6 +10,7 @@ from mkge_jax.errors import UserError
 PAPER: dict[str, Any] = {
     "interaction": "transe",
     "dim": 50,
+    "norm": 1,
     "fusion": "terms",
     "reciprocal": False,
     "unit_ball": True,
@@ -29,7 +30,7 @@ PAPER: dict[str, Any] = {
 }
 
 
-def _accurate(graph: Graph) -> dict[str, Any]:
+def _accurate(graph: Graph, config: Config) -> dict[str, Any]:
     triples, entities, relations = len(graph.train), len(graph.entities), len(graph.relations)
     if triples > 2_000_000:
         sized = {
@@ -45,6 +46,8 @@ def _accurate(graph: Graph) -> dict[str, Any]:
         batch = min(max(triples // 16, 16), 512)
         epochs = min(max(round(400 * batch / triples), 16), 60)
         sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 8, 1)}
+    if config.interaction in ("transh", "transr") or config.norm == 1 and config.interaction in ("transe", "rotate"):
+        sized["negatives"] = 64  # No single matrix product scores these, so each rival costs far more.
     # Links take memory for each triple and mention, and their bonuses for each pair of relations.
     too_large = triples > 5_000_000 or entities > 1_000_000 or relations > 1500
     return sized | ({"evidence": 0.0} if too_large else {})
@@ -73,7 +76,7 @@ def configure(graph: Graph, **settings: Any) -> Config:
             "`inspect` shows what was read."
         )
     fitted: dict[str, Any] = {"modalities": graph.modalities} | (
-        _accurate(graph) if config.preset == "accurate" else {}
+        _accurate(graph, config) if config.preset == "accurate" else {}
     )
     config = dataclasses.replace(config, **{name: value for name, value in fitted.items() if name not in settings})
     if config.fusion == "terms" and "structure" not in config.modalities and len(config.modalities) > 1:

@@ -85,7 +85,7 @@ def random_graph(entities=30, relations=3, count=200, seed=0):
 
 
 def random_params(rng, entities, relations, dim=4, draw=None, **settings):
-    config = Config(**{"evidence": 0, "reciprocal": False, "fusion": "terms", "dim": dim, **settings})
+    config = Config(**{"evidence": 0, "reciprocal": False, "fusion": "terms", "norm": 1, "dim": dim, **settings})
     scorer = Scorer.of(config)
     draw = draw or (lambda shape: rng.normal(size=shape))
     rows = relations * (1 + config.reciprocal)

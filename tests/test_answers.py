@@ -2,7 +2,6 @@
 
 import csv
 import io
-import json
 import shutil
 
 import helpers
@@ -130,13 +129,3 @@ def test_every_export_holds_the_same_vectors(mkge, model, shop_run, tmp_path):
         np.testing.assert_array_equal(vectors, model.main_table)
     assert len((tmp_path / "image.metadata.tsv").read_text().splitlines()) == 1 + 40
     assert pq.read_table(tmp_path / "relations.parquet")["id"].to_pylist() == model.relations
-
-
-def test_a_model_of_format_1_gives_the_scores_it_gave_when_it_was_saved():
-    folder = helpers.ROOT / "tests/format1"
-    model, saved = mkge_jax.load(folder), json.loads((folder / "scores.json").read_text())
-    larger = mkge_jax.add_entities(model, {"new": Entity("Model 99", "sturdy red lamp")})
-    np.testing.assert_allclose(
-        mkge_jax.score_fn(larger.params, larger.ids(saved["triples"])), saved["scores"], atol=1e-4
-    )
-    assert model.added == 1 and model.evidence

@@ -132,7 +132,7 @@ SOFTMAX = {
         PAPER | {"interaction": "transh", "sampling": "bern"},
         PAPER | {"interaction": "transr", "norm": 2},
         SOFTMAX | {"n3": 0.1},
-        SOFTMAX | {"interaction": "rotate", "reciprocal": False, "n3": 0},
+        SOFTMAX | {"interaction": "rotate", "norm": 1, "reciprocal": False, "n3": 0},
     ],
     ids=["paper", "joint", "transh", "transr", "complex", "rotate"],
 )

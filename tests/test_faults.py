@@ -112,6 +112,7 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, shop_run, tmp_
             )
     err = train().err
     assert "is damaged" in err and "Resuming from epoch 4" in err
+    assert {path.name for path in (tmp_path / "run/checkpoints").iterdir()} == {"4", "12"}
     assert results(tmp_path / "run") == results(shop_run)
 
 

@@ -6,7 +6,9 @@ import sys
 import numpy as np
 import pytest
 import tensorflow_datasets as tfds
+from array_record.python.array_record_module import ArrayRecordReader
 from helpers import labelled, write_picture
+from tensorboardX.record_writer import RecordWriter
 
 from mkge_jax import UserError, load_graph
 from mkge_jax.data import images, named
@@ -93,7 +95,20 @@ def prepare(name, features, **splits):
     builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
 
 
-def test_any_tfds_triples_with_tfds_pictures(tmp_path, monkeypatch):
+def as_tfrecords(folder):
+    """Rewrites prepared data sets in TFDS's default format, which it needs TensorFlow to write."""
+    for path in list(folder.rglob("*.array_record-*")):
+        writer = RecordWriter(str(path).replace("array_record", "tfrecord"))
+        for record in ArrayRecordReader(str(path)).read_all():
+            writer.write(record)
+        writer.close()
+        path.unlink()
+    for path in folder.rglob("dataset_info.json"):
+        path.write_text(path.read_text().replace("array_record", "tfrecord"))
+
+
+@pytest.mark.parametrize("tfrecords", [False, True])
+def test_any_tfds_triples_with_tfds_pictures(tmp_path, monkeypatch, tfrecords):
     monkeypatch.setenv("TFDS_DATA_DIR", str(tmp_path))
     facts = [("a", "r", "b"), ("b", "r", "c")]
     prepare(
@@ -108,6 +123,8 @@ def test_any_tfds_triples_with_tfds_pictures(tmp_path, monkeypatch):
         {"image": tfds.features.Image(), "label": tfds.features.ClassLabel(names=["z", "c"])},
         train=[(red, "c")] * 12 + [(red, "z")],
     )
+    if tfrecords:
+        as_tfrecords(tmp_path)
     graph = load_graph("tfds:links", images="tfds:photos")
     assert labelled(graph, "train") == set(facts) and labelled(graph, "valid") == {("a", "r", "c")}
     ((entity, own),) = graph.pictures.items()

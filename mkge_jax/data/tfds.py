@@ -2,6 +2,7 @@
 
 import collections
 import functools
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from mkge_jax.data.graph import Picture
 from mkge_jax.errors import UserError
 from mkge_jax.progress import some
 
+_READING = threading.Lock()  # Pictures are read from many threads, and a data source has one file position.
 _SPLITS = {"train": "train", "validation": "valid", "valid": "valid", "dev": "valid", "test": "test"}
 
 
@@ -30,22 +32,42 @@ def _open(name: str) -> Any:
         if name != "wn9_img":
             raise UserError(
                 f"No prepared TFDS data set {name!r} is under TFDS_DATA_DIR (by default ~/tensorflow_datasets). "
-                f"Prepare it with `tfds build {name} --file_format=array_record`."
+                f"Prepare it with `tfds build {name}`."
             ) from None
         from mkge_jax.data.tfds_builder import Wn9Img
 
         builder = Wn9Img()
         builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
-    if builder.info.file_format.value not in ("array_record", "parquet"):
-        raise UserError(
-            f"tfds:{name} is stored as {builder.info.file_format.value}, which needs TensorFlow to read. "
-            f"Prepare it with `tfds build {name} --file_format=array_record`."
-        )
     return builder
 
 
+class _TfRecords:
+    """TFDS reads its default file format only through TensorFlow. A record is its length, its bytes and two CRCs."""
+
+    def __init__(self, builder: Any, split: str, decoders: dict[str, Any]):
+        self._parse = functools.partial(builder.info.features.deserialize_example_np, decoders=decoders)
+        self._spans = []
+        for path in builder.info.splits[split].filepaths:
+            with path.open("rb") as file:
+                while header := file.read(12):
+                    self._spans.append((path, file.tell(), int.from_bytes(header[:8], "little")))
+                    file.seek(self._spans[-1][2] + 4, 1)
+        if len(self._spans) != builder.info.splits[split].num_examples:
+            raise UserError(f"The {split} files in {builder.data_dir} are incomplete. Prepare the data set again.")
+
+    def __getitem__(self, row: int) -> Any:
+        path, offset, size = self._spans[row]
+        with path.open("rb") as file:
+            file.seek(offset)
+            return self._parse(file.read(size))
+
+
 def _source(builder: Any, split: str, *undecoded: str) -> Any:
-    return builder.as_data_source(split, decoders={name: tfds.decode.SkipDecoding() for name in undecoded})
+    """The examples of a split, by number or in order."""
+    decoders = {name: tfds.decode.SkipDecoding() for name in undecoded}
+    if builder.info.file_format.value == "tfrecord":
+        return _TfRecords(builder, split, decoders)
+    return builder.as_data_source(split, decoders=decoders)
 
 
 def _label(feature: Any, value: Any) -> str:
@@ -92,11 +114,13 @@ def read(name: str) -> Parts:
 
 
 def _nth_picture(source: Any, row: int, number: int) -> bytes:
-    return bytes(source[row]["images"][number])
+    with _READING:
+        return bytes(source[row]["images"][number])
 
 
 def _picture(source: Any, row: int) -> bytes:
-    return bytes(source[row]["image"])
+    with _READING:
+        return bytes(source[row]["image"])
 
 
 def read_pictures(name: str, index: Mapping[str, int]) -> dict[int, list[Picture]]:

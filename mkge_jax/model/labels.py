@@ -25,13 +25,15 @@ class Labels:
 
     @functools.cached_property
     def _by_name(self) -> list[dict[str, list[int]]]:
-        """Ids, names and their comma-separated aliases; and, looser, the last part of an id that is a path."""
-        levels: list[dict[str, list[int]]] = [collections.defaultdict(list) for _ in range(2)]
+        """From the surest reading to the loosest: an id or a name, a later alias after a comma, an id's last part."""
+        levels: list[dict[str, list[int]]] = [collections.defaultdict(list) for _ in range(3)]
         for number, label in enumerate(self._ids):
             name = self._names[number] if self._names else ""
-            for key in {_plain(text) for text in (label, name, *name.split(","))} - {""}:
-                levels[0][key].append(number)
-            levels[1][_plain(re.split("[/#]", label.rstrip("/"))[-1])].append(number)
+            first, *aliases = name.split(",")
+            readings = [label, name, first], aliases, re.split("[/#]", label.rstrip("/"))[-1:]
+            for level, texts in zip(levels, readings, strict=True):
+                for key in set(map(_plain, texts)) - {""}:
+                    level[key].append(number)
         return levels
 
     def index(self, label: str) -> int:
@@ -58,7 +60,7 @@ class Labels:
         return matches[0]
 
     def _unknown(self, text: str) -> UserError:
-        names, wanted = self._by_name[0], _plain(text)
+        names, wanted = self._by_name[1] | self._by_name[0], _plain(text)
         close = difflib.get_close_matches(wanted, names, _SHOWN, 0.7)
         close += sorted((name for name in names if wanted and wanted in name), key=len)[:_SHOWN]
         numbers = list(dict.fromkeys(number for name in close for number in names[name]))

@@ -30,6 +30,7 @@ class Checkpoints:
 
     def __init__(self, folder: epath.Path):
         self._folder = folder
+        self._damaged: list[epath.Path] = []
 
     def _saved(self) -> list[epath.Path]:
         """Newest first."""
@@ -48,9 +49,10 @@ class Checkpoints:
                 f"Could not write {path}: {reason}. Earlier checkpoints are whole; the same command resumes from them."
             ) from error
         if sharding.is_leader():
-            older = [saved for saved in self._saved() if int(saved.name) < position]
-            for stale in [*older[_KEPT - 1 :], *self._folder.glob("*tmp*")]:
+            good = [saved for saved in self._saved() if saved == path or saved not in self._damaged]
+            for stale in {*self._saved(), *self._folder.glob("*tmp*")} - {*good[:_KEPT]}:
                 stale.rmtree()
+            self._damaged = []
 
     def restore(self, target: Any) -> tuple[Any, dict[str, Any]] | None:
         """The newest good checkpoint and its notes, laid out like the abstract `target`, or None if there is none.
@@ -74,6 +76,7 @@ class Checkpoints:
             except (UserError, jax.errors.JaxRuntimeError):
                 raise
             except Exception as error:  # Orbax has no one error for damage.
+                self._damaged.append(path)
                 log.warning("Checkpoint %s is damaged (%s) and is passed over.", path, str(error).split("\n")[0][:120])
         if saved:
             raise UserError(
