@@ -53,6 +53,7 @@ FORMS = {
     "semicolon.csv": text("{h};{r};{t}\n"),
     "tabs.csv": TSV,
     "quoted.csv": text('"{h}", "{r}", "{t}"\r\n'),
+    "quoted.tsv": '"head"\t"relation"\t"tail"\n' + text('"{h}"\t"{r}"\t"{t}"\n'),
     "packed.tsv.gz": gzip.compress(TSV.encode()),
     "UPPER.CSV": "HEAD,Relation,tAIL\n" + text("{h},{r},{t}\n"),
     "spo.csv": "subject,predicate,object\n" + text("{h},{r},{t}\n"),
@@ -266,6 +267,7 @@ def test_entities_outside_train_are_kept_and_counted(tmp_path):
         {"entities__tsv": "id\tname\tdescription\ndog\tDog\tbarks, loudly\ncat\tCat\n"},
         {"entities__tsv": "dog\tDog\tbarks, loudly\ncat\tCat\t\n"},
         {"entities__csv": 'Pets\nprice;Description;Name;ID\n3;"barks, loudly";Dog;dog\n4;;Cat;cat\n'},
+        {"entities__tsv": "id;name;description\ndog;Dog;barks, loudly\ncat;Cat;\n"},
         {"entities__csv": 'pet,title,text\ndog,Dog,"barks, loudly"\ncat,Cat,\n'},
         {
             "entity2text__txt": "dog\tDog\ncat\tCat\n",
@@ -287,6 +289,7 @@ def test_forms_of_descriptions(tmp_path, files):
     [
         ({"entities__tsv": "id\tname\n1\tdog\n"}, "describes no entity"),
         ({"entities__tsv": "id\tname\ndog\tA\ndog\tB\n"}, "line 3: 'dog' is already described"),
+        ({"entities__tsv": 'id\ttext\ndog\t"barks\nloudly"\n'}, "line 3: a cell seems to span lines"),
         ({"train__csv": "a,b,c\n"}, "both train.csv and train.tsv"),
         ({"test__tsv": text("{h}\t{t}\t{r}\n") * 3}, "columns"),
     ],

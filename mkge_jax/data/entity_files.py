@@ -43,6 +43,8 @@ def read(path: Path) -> dict[str, Entity]:
             continue
         if any(cells[width:]):
             raise UserError(f"{path}, line {line}: more than {width} cells. Does a cell hold a tab?")
+        if len(cells) == 1 < width and cells[0].endswith('"'):
+            raise UserError(f"{path}, line {line}: a cell seems to span lines. Only CSV and Parquet files allow that.")
         cell = {role: cells[column] for role, column in roles.items() if column < len(cells)}
         if not cell.get("id"):
             raise UserError(f"{path}, line {line}: the id is missing.")

@@ -55,12 +55,14 @@ def rows(path: Path, width: int) -> Iterator[Row]:
         return _parquet_rows(path)
     sample = list(itertools.islice(lines(path), 200))
     separator, usual_width = _separator(path, sample, width)
-    return _text_rows(path, separator, usual_width)
+    # Outside CSV, `"` is a character like any other, unless the writer quoted every cell, as R does.
+    cells = [cell.strip() for line in sample if line.strip() for cell in line.split(separator)]
+    quoted = separator in ",;" or all(re.fullmatch('".*"', cell) for cell in cells)
+    return _text_rows(path, _reader(lines(path), separator, quoted, True), usual_width)
 
 
-def _reader(source: Iterable[str], separator: str, strict: bool) -> Any:
-    # Only CSV has quoting. Elsewhere `"` is a character like any other.
-    quoting: Any = csv.QUOTE_MINIMAL if separator in ",;" else csv.QUOTE_NONE
+def _reader(source: Iterable[str], separator: str, quoted: bool, strict: bool) -> Any:
+    quoting: Any = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     return csv.reader(source, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
 
 
@@ -70,23 +72,26 @@ def _separator(path: Path, sample: list[str], width: int) -> tuple[str, int]:
     suffix = stem_and_suffix(path)[1]
     fits = {}
     for separator in "\t,; ":
-        widths = [len(row) for row in _reader(sample, separator, False) if any(map(str.strip, row))]
+        widths = [len(row) for row in _reader(sample, separator, separator in ",;", False) if any(map(str.strip, row))]
         common = collections.Counter(w for w in widths if w >= max(width, 2)).most_common(1)
         if common and separator == "\t" and (suffix != ".csv" or 2 * common[0][1] >= len(widths)):
             return separator, common[0][0]
-        if common and (separator != " " or width == 3 and suffix != ".csv"):
+        if (
+            common
+            and (width == 3 or 2 * common[0][1] >= len(widths))
+            and (separator != " " or width == 3 and suffix != ".csv")
+        ):
             fits[separator] = common[0]
-    if not fits or suffix == ".tsv" and width == 1:
-        return ("," if suffix == ".csv" and not any("\t" in line for line in sample) else "\t"), 1
+    if not fits:
+        return ("," if suffix == ".csv" and not any("\t" in line for line in sample) else "\t"), max(width, 3)
     if "," in fits and ";" in fits and fits[","] == fits[";"]:
         raise UserError(f"{path}: commas and semicolons separate its cells equally well. Add a header row.")
     best = max(fits, key=lambda s: (fits[s][1], s != " ", s == ";"))
     return best, fits[best][0]
 
 
-def _text_rows(path: Path, separator: str, usual_width: int) -> Iterator[Row]:
-    reader = _reader(lines(path), separator, True)
-    line = 1
+def _text_rows(path: Path, reader: Any, usual_width: int) -> Iterator[Row]:
+    line, separator = 1, reader.dialect.delimiter
     try:
         for raw in reader:
             cells = list(map(str.strip, raw))

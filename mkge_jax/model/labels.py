@@ -4,6 +4,7 @@ import collections
 import difflib
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 
 from mkge_jax.errors import UserError
@@ -12,7 +13,7 @@ _SHOWN = 8
 
 
 def _plain(text: str) -> str:
-    return re.sub(r"[\s_]+", " ", text).strip().casefold()
+    return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text)).strip().casefold()
 
 
 class Labels:
