@@ -56,9 +56,17 @@ class Config:
         2.0, "Model", "weight of the bonus for linked and mentioned candidates; 0 for none", _NATURAL
     )
 
-    text_encoder: str = _setting("minilm", "Encoders", "cnn, minilm, or a hub id or folder of a BERT-family encoder")
+    text_encoder: str = _setting(
+        "minilm",
+        "Encoders",
+        "cnn, minilm, or a hub id or folder of a BERT-family encoder",
+        (lambda x: x not in ("", "alexnet", "dinov2"), "cnn, minilm, a hub id or a folder"),
+    )
     image_encoder: str = _setting(
-        "", "Encoders", "alexnet, dinov2, or a hub id or folder of a DINOv2; by default the preset's"
+        "",
+        "Encoders",
+        "alexnet, dinov2, or a hub id or folder of a DINOv2; by default the preset's",
+        (lambda x: x not in ("cnn", "minilm"), "alexnet, dinov2, a hub id or a folder"),
     )
     image_weights: str = _setting("", "Encoders", "AlexNet's weights (.pth or .safetensors), in place of the download")
     hidden: int = _setting(512, "Encoders", "width of the MLP over frozen features; 0 for one matrix", _NATURAL)

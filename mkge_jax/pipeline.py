@@ -84,16 +84,17 @@ def train(
             mesh, Checkpoints(folder.checkpoints), functools.partial(logs.write, folder), ranker
         )
         history = outcome.history
+        whole = new_entities.carry_over(replaced, model) if replaced else model
         if history.best_epoch and sharding.is_leader():
-            storage.save(new_entities.carry_over(replaced, model) if replaced else model, folder.path)
+            storage.save(whole, folder.path)
         logs.write(folder, history)
         if outcome.failure:
             kept = f" The model of epoch {history.best_epoch} is kept in {folder.path}." if history.best_epoch else ""
             raise NonFiniteError(outcome.failure + kept)
-        if metrics := measure(model):
+        if metrics := measure(whole):
             folder.write_json("metrics.json", metrics)
         if sharding.is_leader():
             summary = summarise(graph, {name: inputs.present for name, inputs in fitting.inputs.items()})
             summary["skipped"] += frozen.skipped
             folder.write("report.html", page.render(folder.path.name, model, graph, summary, history, metrics))
-    return Result(model, metrics, history)
+    return Result(whole, metrics, history)

@@ -75,6 +75,10 @@ def configure(graph: Graph, **settings: Any) -> Config:
             f"--modalities asks for {' and '.join(sorted(lacking))}, which the data lacks. "
             "`inspect` shows what was read."
         )
+    for modality, path in graph.feature_files.items():
+        for name in {"text": ("text_encoder", "word_vectors"), "image": ("image_encoder", "image_weights")}[modality]:
+            if settings.get(name) and modality in config.modalities:
+                raise UserError(f"--{name} would go unused, since {path} holds {modality} features. Drop one of them.")
     fitted: dict[str, Any] = {"modalities": graph.modalities} | (
         _accurate(graph, config) if config.preset == "accurate" else {}
     )

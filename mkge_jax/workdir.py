@@ -48,10 +48,13 @@ class Workdir:
     def has_model(self) -> bool:
         return (self.path / MODEL_FILE).exists()
 
+    @property
+    def _has_checkpoint(self) -> bool:
+        return self.checkpoints.exists() and any(path.name.isdecimal() for path in self.checkpoints.iterdir())
+
     def _record(self) -> dict[str, Any]:
         """The record of the run here. One that never saved anything does not count."""
-        saved = self.checkpoints.exists() and any(path.name.isdecimal() for path in self.checkpoints.iterdir())
-        if not saved and not self.has_model:
+        if not self._has_checkpoint and not self.has_model:
             return {}
         try:
             return json.loads((self.path / "run.json").read_bytes())
@@ -74,6 +77,8 @@ class Workdir:
                 differences.append(
                     f"--{name} was {as_text(getattr(then, name)) or 'not set'}, now {as_text(value) or 'not set'}"
                 )
+        if config.epochs < then.epochs and not self._has_checkpoint:
+            differences.append(f"--epochs was {then.epochs}, now {config.epochs}")
         for name, absent in (("text", "cnn"), ("image", "none")):
             if encoders.get(name) != encoders_then.get(name) and config.modalities == then.modalities:
                 differences.append(

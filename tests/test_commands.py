@@ -157,6 +157,6 @@ def test_tune_writes_a_flagfile_that_reaches_the_same_validation_mrr(mkge, shop,
     )
     assert mkge(*command, "--trials=1").err.count("Trial") == 1 == mkge(*command, "--trials=2").err.count("Trial")
     assert "other settings" in mkge(*command, "--dim=6", status=1).err
-    mkge(f"--flagfile={tmp_path}/best.flags", f"--workdir={tmp_path}/run")
-    last = json.loads((tmp_path / "run/log.jsonl").read_text().splitlines()[-1])
+    mkge(f"--flagfile={tmp_path}/best.flags")
+    last = json.loads((tmp_path / "best/log.jsonl").read_text().splitlines()[-1])
     assert f"# Validation MRR {last['valid_mrr']:.4f}" in (tmp_path / "best.flags").read_text()

@@ -190,3 +190,27 @@ def test_a_damaged_or_newer_model_is_explained(copy, mkge):
     assert "Upgrade" in mkge("evaluate", f"--workdir={copy}", status=1).err
     path.write_bytes(b"short")
     assert "damaged" in mkge("evaluate", f"--workdir={copy}", status=1).err
+
+
+def test_fewer_epochs_do_not_replace_a_model_whose_checkpoints_were_deleted(train, copy):
+    shutil.rmtree(copy / "checkpoints")
+    before = contents(copy)
+    assert "--epochs was 12, now 1" in train("--epochs=1", status=1).err
+    assert contents(copy) == before
+
+
+def test_a_start_that_has_seen_the_test_triples_is_refused(train, shop_run):
+    assert "of this run's valid and test triples" in train(f"--init_from={shop_run}", "--split_seed=1", status=1).err
+
+
+@pytest.mark.parametrize(
+    ("flag", "message"),
+    [
+        ("--text_encoder=dinov2", "must be cnn, minilm"),
+        ("--text_encoder=", "must be cnn, minilm"),
+        ("--image_encoder=cnn", "must be alexnet"),
+        ("--image_encoder=dinov2", "would go unused"),
+    ],
+)
+def test_an_encoder_that_cannot_apply_is_refused(train, flag, message):
+    assert message in train(flag, status=1).err

@@ -130,7 +130,8 @@ def tune(given: Given) -> None:
         given.get("trials"),
         given.get("feature_dir"),
     )
-    lines = [f"# Validation MRR {mrr:.4f}", *as_flags(given.source | given.only("feature_dir") | given.settings | best)]
+    flags = given.source | given.only("feature_dir") | given.settings | best | {"workdir": f"{workdir}/best"}
+    lines = [f"# Validation MRR {mrr:.4f}", *as_flags(flags)]
     Workdir(workdir).write("best.flags", "\n".join(lines) + "\n")
     print(f"Best validation MRR {mrr:.4f}, with {' '.join(as_flags(best))}. Train it:")
     print("  " + _command("train", {"flagfile": f"{workdir}/best.flags"}))

@@ -44,7 +44,8 @@ def assemble(parts: Parts, holdout: float, seed: int) -> Graph:
         for i, split in enumerate(split for split in SPLITS if split in parts.triples)
     }
     for split, rows in numbered.items():
-        if len(rows) > 10 and len(numbered["train"]) and not np.isin(rows[:, 1], links[0]).any():
+        all_new = len(numbered["train"]) and not np.isin(rows[:, 1], links[0]).any()
+        if all_new and (len(rows) > 10 or {entities[end] for end in rows[:, ::2].flat} & set(relations)):
             raise UserError(f"No relation of the {split} split occurs in train. Are its columns in order?")
     complete = splits.complete(numbered, holdout, seed, parts.origin)
 

@@ -15,10 +15,23 @@ def _spellings(words: str) -> list[str]:
     return [word + end for word in words.split() for end in ("", "id", "entity", "name", "label", "type")]
 
 
+_ENDS = (
+    ("head", "tail"),
+    ("subject", "object"),
+    ("lhs", "rhs"),
+    ("entity1 node1 e1", "entity2 node2 e2"),
+    ("source src", "target destination dst"),
+    ("h", "t"),
+    ("s", "o"),
+    ("from", "to"),
+    ("start", "end"),
+)
+"""Names of the two ends that go together. The last ones also name extra columns, such as dates."""
+RELATION_WORDS = _spellings("relation predicate relationship rel property attribute edge")
 WORDS = {
-    "head": _spellings("head subject lhs source src from start entity1 node1 e1 h s"),
-    "relation": _spellings("relation predicate relationship rel property edge link r p") + ["type", "label"],
-    "tail": _spellings("tail object rhs target destination dst to end entity2 node2 e2 t o"),
+    "head": _spellings(" ".join(head for head, _ in _ENDS)),
+    "relation": [*RELATION_WORDS, *_spellings("link r p"), "type", "label"],
+    "tail": _spellings(" ".join(tail for _, tail in _ENDS)),
 }
 
 
@@ -37,8 +50,12 @@ def from_flag(text: str) -> Order:
 
 
 def from_header(cells: Sequence[str]) -> Order | None:
-    roles = tables.header_roles(cells, WORDS)
-    return (roles["head"], roles["relation"], roles["tail"]) if len(roles) == 3 else None
+    """Ends whose names do not go together, like `source` and `end`, count only if there is no other column."""
+    choices = [WORDS | {"head": _spellings(head), "tail": _spellings(tail)} for head, tail in _ENDS]
+    for words in [*choices, WORDS] if sum(map(bool, cells)) == 3 else choices:
+        if len(roles := tables.header_roles(cells, words)) == 3:
+            return roles["head"], roles["relation"], roles["tail"]
+    return None
 
 
 def from_content(rows: Sequence[Sequence[str]], relations: Collection[str]) -> tuple[Order, str] | None:
@@ -64,8 +81,9 @@ def from_content(rows: Sequence[Sequence[str]], relations: Collection[str]) -> t
     def clear(column: int) -> bool:
         a, b = (c for c in used if c != column)
         fewer = min(len(values[a]), len(values[b])) / len(values[column])
+        # Few values alone are not enough away from the middle: a tail such as yes or no has few too.
         links_entities = shared(a, b) > 2 * max(shared(column, a), shared(column, b))
-        return fewer >= 5 or fewer >= 1 and links_entities or fewer >= 1.5 and column == used[1]
+        return fewer >= 1 and links_entities or fewer >= 1.5 and column == used[1]
 
     for candidates, reason in ((listed, "the relation list"), (list(filter(clear, used)), "its contents")):
         if len(candidates) == 1:

@@ -3,10 +3,12 @@
 import dataclasses
 import itertools
 import json
+import re
 from pathlib import Path
 
 from mkge_jax.data import tables
 from mkge_jax.errors import UserError
+from mkge_jax.progress import some
 
 STEMS = ("entities", "descriptions", "entity2text", "entity2textlong")
 _WORDS = {
@@ -30,13 +32,21 @@ class Entity:
         return Entity(other.name or self.name, other.description or self.description, images)
 
 
-def read(path: Path) -> dict[str, Entity]:
-    """Entities by id. Picture paths are relative to the file, and `|` separates several."""
+def read(path: Path, notes: list[str] | None = None) -> dict[str, Entity]:
+    """Entities by id. Picture paths are relative to the file, and `|` separates several.
+
+    Args:
+        notes: receives which column was taken for what, unless the header says so plainly.
+    """
     rows = tables.rows(path, width=1)
     top = list(itertools.islice(rows, tables.MAX_TITLE_ROWS + 1))
     roles, start = _roles(path, top)
     header = top[start - 1][1] if start else None
     width = len(header or roles)
+    if notes is not None and header and sorted(map(str.lower, header)) != sorted(roles):
+        used = ", ".join(f"{role} from {header[column]!r}" for role, column in sorted(roles.items()))
+        unused = [name for column, name in enumerate(header) if name and column not in roles.values()]
+        notes.append(f"{path.name}: {used}" + (f"; not used: {some(unused)}." if unused else "."))
     entities: dict[str, Entity] = {}
     for line, cells in itertools.chain(top[start:], rows):
         if cells == header:
@@ -70,10 +80,8 @@ def _roles(path: Path, top: list[tables.Row]) -> tuple[dict[str, int], int]:
     """The column of each role, and the index of the first row of data."""
     for index, (line, cells) in enumerate(top):
         roles = tables.header_roles(cells, _WORDS)
-        if len(roles) >= 2 or line == 0 or index == 0 and "id" in roles:
-            if "id" not in roles:
-                spare = [column for column in range(len(cells)) if column not in roles.values()]
-                roles["id"] = 0 if 0 in spare else roles.get("name", 0)
+        if len(roles) >= 2 or line == 0 or index == 0 and ("id" in roles or roles and sum(map(bool, cells)) > 1):
+            roles.setdefault("id", _id_column(cells, roles))
             if len(roles) == 1 and len(cells) > 1:
                 raise UserError(f"{path}: the header {cells} has no column name, description or image.")
             return roles, index + 1
@@ -81,6 +89,15 @@ def _roles(path: Path, top: list[tables.Row]) -> tuple[dict[str, int], int]:
     if width > 3:
         raise UserError(f"{path} has {width} columns. Add a header that names id, name and description.")
     return ({"id": 0, "name": 1, "description": 2} if width == 3 else {"id": 0, "description": 1}), 0
+
+
+def _id_column(header: list[str], roles: dict[str, int]) -> int:
+    """Where no column is called id. One with no name of its own is often a row number, so it comes late."""
+    unnamed = [c for c, name in enumerate(header) if re.fullmatch(r"|index|unnamed: ?0|__index_level_0__", name, re.I)]
+    spare = [c for c in range(len(header)) if c not in roles.values() and c not in unnamed]
+    leading = [c for c in spare if c < min(roles.values(), default=len(header))]
+    ids = [c for c in spare if re.search(r"(?i:[\W_]id)$|[a-z]I[dD]$", header[c])]
+    return [*(c for c in leading if c in ids), *leading, *ids, *unnamed, roles.get("name", 0)][0]
 
 
 def _kg_bert(text: str) -> Entity:

@@ -13,7 +13,7 @@ _SPLIT_STEMS = {
     "valid": ("valid", "validation", "dev", "val"),
     "test": ("test", "testing"),
 }
-_OTHER_STEMS = ("entity2id", "relation2id", "relations", "relation2text", "readme", "license", "licence")
+_OTHER_STEMS = ("entity2id", "relation2id", "relations", "relation2text", "readme", "license", "licence", "credits")
 
 
 def read_file(path: Path, columns: str | None) -> Parts:
@@ -52,9 +52,8 @@ def read(folder: Path, columns: str | None) -> Parts:
                 parts.triples[split] = openke.read_triples(file, entities, relations)
                 parts.origin.files.append(str(file))
     else:
-        if "train" not in paths:
-            known = named(*entity_files.STEMS, *_OTHER_STEMS)
-            paths = _by_name_ending(folder, [p for p in files if p not in known]) | paths
+        known = named(*entity_files.STEMS, *_OTHER_STEMS)
+        paths = _completed(folder, paths, [p for p in files if p not in known])
         reader = TripleReader(parts.origin, columns, relation_list)
         parts.triples = {split: reader.read(paths[split]) for split in _SPLIT_STEMS if split in paths}
 
@@ -73,25 +72,28 @@ def read(folder: Path, columns: str | None) -> Parts:
             parts.images = path
         elif path.is_dir() and path.name == "features":
             parts.shipped_features = path
-    unread = [p.name for p in files if str(p) not in parts.origin.files and p not in named(*_OTHER_STEMS)]
+    used = {*map(Path, parts.origin.files), parts.images, parts.shipped_features}
+    pictures = {image for described in parts.described.values() for e in described.values() for image in e.images}
+    used |= {place for image in pictures for place in (image, *image.parents)}
+    unread = [p.name for p in entries if p not in used and tables.stem_and_suffix(p)[0] not in _OTHER_STEMS]
     if unread:
         parts.origin.notes.append(f"Not read: {some(unread)}.")
     return parts
 
 
 def describe(parts: Parts, path: Path) -> None:
-    parts.described[str(path)] = entity_files.read(path)
+    parts.described[str(path)] = entity_files.read(path, parts.origin.notes)
     parts.origin.files.append(str(path))
 
 
-def _by_name_ending(folder: Path, files: list[Path]) -> dict[str, Path]:
-    """Splits named like `wiki-train.txt`, or else the folder's one table."""
-    paths = {}
+def _completed(folder: Path, plainly_named: dict[str, Path], files: list[Path]) -> dict[str, Path]:
+    """Adds splits named like `wiki-train.txt`, or else the folder's one other table as train."""
+    paths = dict(plainly_named)
     for split, stems in _SPLIT_STEMS.items():
         endings = tuple(mark + stem for stem in stems for mark in "-_.")
         found = [path for path in files if f"-{tables.stem_and_suffix(path)[0]}".endswith(endings)]
         if len(found) == 1:
-            paths[split] = found[0]
+            paths.setdefault(split, found[0])
     rest = [path for path in files if path not in paths.values()]
     if "train" not in paths and len(rest) != 1:
         held = f" It has {some([path.name for path in files])}." if files else ""

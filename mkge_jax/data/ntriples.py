@@ -30,6 +30,6 @@ def rows(path: Path) -> Iterator[tables.Row]:
 def _label(term: str) -> str:
     text = term if term.startswith("_:") else term[1:-1]
     if "\\" not in text:
-        return text
+        return text or term  # An empty literal is named "".
     text = _ESCAPE.sub(lambda match: match[0].encode().decode("unicode_escape"), text)
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")  # Joins escaped pairs.

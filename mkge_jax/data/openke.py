@@ -21,11 +21,19 @@ def _counted(path: Path) -> Iterator[tuple[int, str]]:
 
 
 def read_labels(path: Path) -> dict[str, str]:
-    """Labels by number, in the file's order."""
+    """Labels by number, in the file's order. Either may come first on a line."""
+    if tables.stem_and_suffix(path)[1] in (".csv", ".parquet"):
+        label_first = list(tables.rows(path, width=2))
+        number_first = [(number, cells[::-1]) for number, cells in label_first]
+    else:
+        lines = list(_counted(path))
+        label_first = [(number, line.rsplit(None, 1)) for number, line in lines]
+        number_first = [(number, line.split(None, 1)[::-1]) for number, line in lines]
+    rows = max(label_first, number_first, key=lambda rows: sum(cells[-1].isdecimal() for _, cells in rows))
+    has_header = len(rows) > 1 and not any(map(str.isdecimal, rows[0][1]))
     labels: dict[str, str] = {}
-    for number, line in _counted(path):
-        cells = line.rsplit(None, 1)
-        if len(cells) != 2 or cells[1] in labels:
+    for number, cells in rows[has_header:]:
+        if len(cells) != 2 or not cells[1].isdecimal() or cells[1] in labels:
             raise UserError(f"{path}, line {number}: expected a label and a number of its own.")
         labels[cells[1]] = cells[0]
     return labels

@@ -37,6 +37,8 @@ def load_graph(
     """
     if not 0 <= holdout < 0.5:
         raise UserError(f"--holdout={holdout} must be at least 0 and below 0.5.")
+    if split_seed < 0:
+        raise UserError(f"--split_seed={split_seed} must be 0 or more.")
     parts = _read(data, columns)
     if entities:
         folders.describe(parts, Path(entities).expanduser())

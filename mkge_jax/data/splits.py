@@ -22,6 +22,8 @@ def complete(given: dict[str, np.ndarray], holdout: float, seed: int, origin: Or
         origin.overlap = int(leaked.sum())
     if origin.overlap:
         origin.notes.append(f"{origin.overlap:,} valid or test triples were also in train and left it.")
+    if len(held) == 2 and (both := int(triples.contains(*held).sum())):
+        origin.notes.append(f"{both:,} triples are in both valid and test, so choices made on valid flatter test.")
     if not len(splits["train"]):
         raise UserError("There are no training triples.")
     if missing := [name for name in SPLITS if name not in splits]:

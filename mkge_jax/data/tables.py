@@ -1,6 +1,7 @@
 """Rows of exact strings from delimited text or Parquet, each with its line number."""
 
 import collections
+import contextlib
 import csv
 import functools
 import gzip
@@ -30,19 +31,25 @@ def stem_and_suffix(path: Path) -> tuple[str, str]:
     return name.stem, name.suffix
 
 
-def lines(path: Path) -> Iterator[str]:
-    """The lines of a UTF-8 file, with their line ends."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
-    with opener(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+@contextlib.contextmanager
+def opened(path: Path, mode: str, **options: Any) -> Iterator[Any]:
+    """`open`, looking through `.gz`."""
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **options) as file:
         try:
-            for number, line in enumerate(iter(functools.partial(file.readline, MAX_LINE + 1), ""), 1):
-                if len(line) > MAX_LINE:
-                    raise UserError(f"{path}, line {number}: longer than {MAX_LINE:,} characters.")
-                if "\0" in line or not line.isascii() and re.search("[\udc80-\udcff]", line):
-                    raise UserError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.")
-                yield line
+            yield file
         except (gzip.BadGzipFile, EOFError, zlib.error) as error:
             raise UserError(f"{path} is not a complete gzip file: {error}.") from error
+
+
+def lines(path: Path) -> Iterator[str]:
+    """The lines of a UTF-8 file, with their line ends."""
+    with opened(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+        for number, line in enumerate(iter(functools.partial(file.readline, MAX_LINE + 1), ""), 1):
+            if len(line) > MAX_LINE:
+                raise UserError(f"{path}, line {number}: longer than {MAX_LINE:,} characters.")
+            if "\0" in line or not line.isascii() and re.search("[\udc80-\udcff]", line):
+                raise UserError(f"{path}, line {number}: not UTF-8 text. Save the file as UTF-8.")
+            yield line
 
 
 def rows(path: Path, width: int) -> Iterator[Row]:

@@ -1,5 +1,6 @@
 """A triples file as three columns of labels."""
 
+import collections
 import itertools
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -40,7 +41,8 @@ class TripleReader:
         body: Iterator[tables.Row] = itertools.chain(sample, rows)
         if header:  # Joined files repeat it.
             body = (row for row in body if row[1] != header)
-        return collect(body, order, path)
+        width = len(header) or collections.Counter(len(cells) for _, cells in sample).most_common(1)[0][0]
+        return collect(body, order, path, width)
 
     def _cut_header(self, path: Path, sample: list[tables.Row]) -> tuple[list[str], list[tables.Row]]:
         for index, (line, cells) in enumerate(sample[: tables.MAX_TITLE_ROWS + 1]):
@@ -48,6 +50,8 @@ class TripleReader:
             if is_schema or self._is_header(index, sample):
                 if index:
                     self._origin.notes.append(f"{path.name}: the lines above line {line} are a title.")
+                if not is_schema and not columns.from_header(cells):
+                    self._origin.notes.append(f"{path.name}: line {line}, {cells}, was read as a header.")
                 return cells, sample[index + 1 :]
         if len(sample) > 20 and _stands_alone(sample, 0, range(len(sample[0][1]))):
             self._origin.notes.append(
@@ -66,7 +70,7 @@ class TripleReader:
         if len(roles) == 3 and all(len(cells[c]) > 1 for c in roles.values()):
             return titled or _stands_alone(sample, index, roles.values())
         # `s,r,t` or `product,relation,maker` could be a fact, unless its labels occur nowhere else.
-        named = len(roles) == 3 or cells[roles["relation"]].lower().startswith(("relation", "predicate"))
+        named = len(roles) == 3 or bool(tables.header_roles(cells, {"relation": columns.RELATION_WORDS}))
         return titled and named and _stands_alone(sample, index, range(len(cells)))
 
     def _choose(self, path: Path, header: list[str], sample: list[tables.Row]) -> columns.Order:
@@ -104,8 +108,8 @@ def _too_few(path: Path | str, line: int, cells: list[str]) -> UserError:
     return UserError(f"{path}, line {line}: expected a head, a relation and a tail, found {cells!r:.200}.")
 
 
-def collect(rows: Iterable[tables.Row], order: columns.Order, path: Path | str) -> Labelled:
-    """Packs rows into Arrow columns a chunk at a time, which keeps few Python strings alive."""
+def collect(rows: Iterable[tables.Row], order: columns.Order, path: Path | str, width: int = 3) -> Labelled:
+    """Packs rows of up to `width` cells into Arrow columns, a chunk at a time so that few Python strings live."""
     h, r, t = order
     last = max(order)
     rows = iter(rows)
@@ -115,6 +119,11 @@ def collect(rows: Iterable[tables.Row], order: columns.Order, path: Path | str) 
         for line, cells in itertools.islice(rows, _CHUNK_ROWS):
             if len(cells) <= last or not (cells[h] and cells[r] and cells[t]):
                 raise _too_few(path, line, cells)
+            if len(cells) > width and any(cells[width:]):
+                raise UserError(
+                    f"{path}, line {line}: {len(cells)} cells where other rows have {width}. "
+                    "Take the tab out of the label, or name the extra column in a header."
+                )
             flat += cells[h], cells[r], cells[t]
         if not flat:
             return tuple(pa.chunked_array(column, pa.string()) for column in chunks)

@@ -1,6 +1,5 @@
 """Pretrained word vectors: word2vec text or binary, and GloVe text."""
 
-import gzip
 from collections.abc import Container, Iterator
 from pathlib import Path
 
@@ -40,7 +39,7 @@ def _text(path: Path) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def _binary(path: Path) -> Iterator[tuple[str, str, bytes]]:
-    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+    with tables.opened(path, "rb") as file:
         header = file.readline(100).split()
         if len(header) != 2 or not all(map(bytes.isdigit, header)):
             raise UserError(f"{path}, line 1: expected word2vec's count of words and of dimensions.")

@@ -200,7 +200,6 @@ def _finish(
 def rank_relations(params: Params, triples: np.ndarray, known: np.ndarray) -> Ranks:
     """Each `float64[triples]`: the rank of the relation for (head, ?, tail)."""
     size = max(1, min(len(triples), 2**23 // (params.relation_count * next(iter(params.views.values())).shape[1])))
-    params = jax.device_put(params)
     ranks = Ranks(*np.zeros((2, len(triples))))
     others = sets.answers(known, triples, 1)
     for start in range(0, len(triples), size):

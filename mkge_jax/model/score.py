@@ -99,10 +99,14 @@ def _score(params: Params, triples: jax.Array, side: Side | None) -> jax.Array:
     return jnp.where(valid, sum(scores) / len(scores) + params.bonus(head, relation, tail, side), jnp.nan)
 
 
-@jax.jit
-def relation_scores(params: Params, head: jax.Array, tail: jax.Array) -> jax.Array:
-    """`[pairs, relations]`: `score_fn` of each pair under every relation."""
+def relation_scores(params: Params, head: Any, tail: Any) -> jax.Array:
+    """`[pairs, relations]`: `score_fn` of each pair under every relation. Tables on the host stay there."""
     ends = [{name: table[ids] for name, table in params.views.items()} for ids in (head, tail)]
+    return _relation_scores(dataclasses.replace(params, views={}), ends, head, tail)
+
+
+@jax.jit
+def _relation_scores(params: Params, ends: list[dict[str, jax.Array]], head: jax.Array, tail: jax.Array) -> jax.Array:
     scores = [params.scorer.over_relations(ends[h], params.relations, ends[not h], h) for h in params.sides(None)]
     return jnp.stack(scores).mean(0) + params.bonus(
         head[:, None], jnp.arange(params.relation_count), tail[:, None], None

@@ -1,6 +1,7 @@
 """Answers: heads, tails, relations, neighbours and missing facts, by id or by name."""
 
 import dataclasses
+import functools
 from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
@@ -10,11 +11,15 @@ import numpy as np
 from mkge_jax import sharding
 from mkge_jax.data import triples as sets
 from mkge_jax.errors import NonFiniteError, UserError
-from mkge_jax.model.score import Params, relation_scores, score_fn
+from mkge_jax.model.interactions import Relation
+from mkge_jax.model.score import relation_scores, score_fn
+from mkge_jax.model.scorer import Scorer, Views
 from mkge_jax.model.trained import Model
 
 _SHORTLIST = 10
 _MAX_HEADS = 50_000
+_SLICE = 2**20
+"""Entities on the device at a time, so that a table too large for one device can still answer."""
 
 
 class Query(NamedTuple):
@@ -154,26 +159,34 @@ def candidate_scores(model: Model, queries: np.ndarray, column: int) -> Iterator
     """Yields (query numbers, their scores for every candidate), in bounded batches."""
     cells = len(model.relations) * model.config.dim if column == 1 else len(model.entities)
     size = int(np.clip(2**23 // cells, 1, min(256, max(len(queries), 1))))
-    params = model.params
+    params = model.view("default")
+    slices = [
+        {name: table[start : start + _SLICE] for name, table in params.views.items()}
+        for start in range(0, len(model.entities), _SLICE)
+    ]
+    if len(slices) == 1 and column != 1:
+        slices = jax.device_put(slices)
     for rows in sets.batches(queries[:, 1] * (column != 1 and bool(params.scorer.interaction.project)), size):
         head, relation, tail = sharding.pad_rows(queries[rows], size).T
         if column == 1:
             yield rows, np.array(relation_scores(params, head, tail))[: len(rows)]
             continue
         anchor = tail if column == 0 else head
-        scores = np.array(_entity_scores(params, anchor, relation, np.full(size, column == 0)))
+        asked = {name: table[anchor] for name, table in params.views.items()}, relation, np.full(size, column == 0)
+        scores = np.hstack([np.asarray(_entity_scores(params.scorer, params.relations, s, *asked)) for s in slices])
         if params.evidence:
             query, entity, bonus = params.evidence.listed(anchor, relation, column == 0)
             scores[query, entity] += params.evidence_weight * bonus
         yield rows, scores[: len(rows)]
 
 
-@jax.jit
-def _entity_scores(params: Params, anchor: jax.Array, relations: jax.Array, for_head: jax.Array) -> jax.Array:
-    relation = params.scorer.relation(params.relations, relations, for_head)
-    columns = params.scorer.candidates({name: table.T for name, table in params.views.items()}, relation)
-    anchors = {name: table[anchor] for name, table in params.views.items()}
-    return params.scorer.against(params.scorer.queries(anchors, relation, for_head), columns)
+@functools.partial(jax.jit, static_argnums=0)
+def _entity_scores(
+    scorer: Scorer, table: Relation, candidates: Views, anchors: Views, relations: jax.Array, for_head: jax.Array
+) -> jax.Array:
+    relation = scorer.relation(table, relations, for_head)
+    columns = scorer.candidates({name: rows.T for name, rows in candidates.items()}, relation)
+    return scorer.against(scorer.queries(anchors, relation, for_head), columns)
 
 
 def _answers(model: Model, triples: np.ndarray, scores: np.ndarray) -> list[Answer]:

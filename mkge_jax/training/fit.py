@@ -8,6 +8,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 from mkge_jax.config import Config
+from mkge_jax.data import triples
 from mkge_jax.data.graph import SPLITS, Graph
 from mkge_jax.encoders import vocabulary
 from mkge_jax.encoders.extraction import Inputs
@@ -76,6 +77,17 @@ class Fitting:
             raise UserError(
                 "--init_from needs a model with structure vectors and the same --dim and --reciprocal as this run "
                 f"({config.dim}, {config.reciprocal})."
+            )
+
+        entity, relation_of = earlier.entity_labels, earlier.relation_labels
+        held_out = [
+            (graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in graph.triples[len(graph.train) :]
+        ]
+        shared = earlier.ids([(h, r, t) for h, r, t in held_out if h in entity and r in relation_of and t in entity])
+        if leaked := int(triples.contains(earlier.splits["train"], shared).sum()):
+            raise UserError(
+                f"The model of --init_from was trained on {leaked:,} of this run's valid and test triples. "
+                "Give both runs the same splits."
             )
 
         def matched(table: np.ndarray, old: Any, new: Any) -> np.ndarray:
