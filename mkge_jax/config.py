@@ -120,6 +120,9 @@ class Config:
     eval_every: int = _setting(
         2, "Training", "epochs between validations; 0 turns them and early stopping off", _NATURAL
     )
+    averaging: float = _setting(
+        0.6, "Training", "each validation also tries a blend with this share of the best so far", _SHARE
+    )
     patience: int = _setting(5, "Training", "validations without a gain before stopping; 0 never stops", _NATURAL)
 
     def __post_init__(self) -> None:

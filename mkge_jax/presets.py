@@ -25,6 +25,7 @@ PAPER: dict[str, Any] = {
     "epochs": 160,
     "eval_every": 20,
     "relation_weight": 0.15,
+    "averaging": 0.0,
     "n3": 0.0,
     "feature_dropout": 0.0,
 }
@@ -49,7 +50,7 @@ def _accurate(graph: Graph, config: Config) -> dict[str, Any]:
     if config.interaction in ("transh", "transr") or config.norm == 1 and config.interaction in ("transe", "rotate"):
         sized["negatives"] = 64  # No single matrix product scores these, so each rival costs far more.
     # Links take memory for each triple and mention, and their bonuses for each pair of relations.
-    too_large = triples > 5_000_000 or entities > 1_000_000 or relations > 1500
+    too_large = triples > 5_000_000 or entities > 1_000_000 or relations > 1000
     return sized | ({"evidence": 0.0} if too_large else {})
 
 

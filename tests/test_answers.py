@@ -105,6 +105,9 @@ def test_added_entities_are_saved_and_survive_more_training(mkge, shop, shop_run
     mkge("add", workdir, f"--new_entities={tmp_path}/new.csv")
     assert "already has fresh" in mkge("add", workdir, f"--new_entities={tmp_path}/new.csv", status=1).err
     mkge(f"--data={shop}", workdir, *helpers.QUICK, "--epochs=16")
+    after_training = (tmp_path / "run/metrics.json").read_text()
+    mkge("evaluate", workdir)
+    assert (tmp_path / "run/metrics.json").read_text() == after_training
     assert mkge("predict", workdir, "--head=drum", "--relation=includes", "--format=json")[0]["tail"] == "fresh"
 
 

@@ -13,7 +13,7 @@ from mkge_jax import sharding
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.evaluation import metrics
 from mkge_jax.evaluation.ranking import Ranker, rank_relations
-from mkge_jax.model import evidence, mentions
+from mkge_jax.model import links, mentions
 from mkge_jax.model.interactions import INTERACTIONS
 
 
@@ -65,13 +65,15 @@ def test_every_interaction_ranks_by_its_own_score(interaction, norm, reciprocal,
     check(params, known[::3], known, lambda triple, side: reference.score(params, triple, side=side))
 
 
-@pytest.mark.parametrize(("method", "devices"), [("portable", 1), ("portable", 3), ("interpret", 1)])
-def test_evidence_ranks_as_score_fn_scores(method, devices):
+@pytest.mark.parametrize(("method", "devices", "barred"), [("portable", 1, 0), ("portable", 3, 1), ("interpret", 1, 0)])
+def test_evidence_ranks_as_score_fn_scores(method, devices, barred):
     rng = np.random.default_rng(2)
     known = helpers.random_triples(rng, 150, 12, 3)
-    links = evidence.fit(known[::2], 3, helpers.random_triples(rng, 40, 12, mentions.KINDS), np.ones(12, bool))
+    mentioned = np.array([row for row in helpers.random_triples(rng, 40, 12, mentions.KINDS) if row[0] != row[2]])
+    evidence = links.with_neighbours(links.fit(known[::4], 3, mentioned, np.ones(12, bool), 1.5))
+    evidence = dataclasses.replace(evidence, weights=np.float32([1.5, 0.5, barred]))
     params = helpers.random_params(rng, 12, 3, interaction="transe", reciprocal=True, fusion="sum")
-    plain, params = params, dataclasses.replace(params, evidence=links, evidence_weight=1.5)
+    plain, params = params, dataclasses.replace(params, evidence=evidence)
     every = np.moveaxis(np.indices((12, 3, 12)), 0, -1)
     scores = {side: np.asarray(mkge_jax.score_fn(params, every, side)) for side in ("head", "tail", None)}
     assert (scores[None] > mkge_jax.score_fn(plain, every) + 1).any()

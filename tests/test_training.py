@@ -150,7 +150,8 @@ def test_nothing_learnt_depends_on_valid_or_test_triples():
 def test_a_start_from_transe_matches_by_label():
     graph, features = helpers.random_graph()
     transe, _ = fit(graph, {}, preset="paper", modalities="structure")
-    reordered = dataclasses.replace(graph, entities=graph.entities[::-1], relations=graph.relations[::-1])
+    splits = {split: np.int32([29, 2, 29]) - getattr(graph, split) for split in ("train", "valid", "test")}
+    reordered = dataclasses.replace(graph, entities=graph.entities[::-1], relations=graph.relations[::-1], **splits)
     config = presets.check(
         **SMALL | {"preset": "paper", "interaction": "transr", "learning_rate": 1e-9, "eval_every": 0}
     )

@@ -9,12 +9,14 @@ from jax.sharding import Mesh
 from mkge_jax.data import triples as sets
 from mkge_jax.errors import UserError
 from mkge_jax.evaluation import metrics, ranking
+from mkge_jax.model import links
+from mkge_jax.model.evidence import BARRING, LINKS, NEIGHBOURS, Evidence
+from mkge_jax.model.score import Params
 from mkge_jax.model.trained import MIXED_VIEWS, Model
 
 MAX_VALIDATION = 5000
 """Triples that choices are made on. Larger splits are sampled."""
 _MIXES = (0.5, 0.3, 0.7, 0.1, 0.9)
-_EVIDENCE_FACTORS = (1.0, 0.5, 1.5, 0.25, 0.0)
 
 
 def evaluate(model: Model, split: str = "test", mesh: Mesh | None = None, ranker: str = "auto") -> dict[str, Any]:
@@ -68,17 +70,25 @@ class Validation:
         return metrics.mrr(self._rank(model.view("default")).filtered)
 
     def calibrate(self, model: Model) -> Model:
-        """Chooses the STR and SIR weights by mean rank, the paper's measure, and the evidence weight by MRR."""
+        """Chooses the STR and SIR weights by mean rank, the paper's measure, and the evidence weights by MRR."""
         mix = {}
         for name in model.mix:
             ranks = [self._rank(model.mixed(MIXED_VIEWS[name], share)).filtered.mean() for share in _MIXES]
             mix[name] = _MIXES[int(np.argmin(ranks))]
-        weight = model.evidence_weight
-        if weight:
-            params = model.view("default")
-            tried = [
-                metrics.mrr(self._rank(dataclasses.replace(params, evidence_weight=weight * f)).filtered)
-                for f in _EVIDENCE_FACTORS
-            ]
-            weight *= _EVIDENCE_FACTORS[int(np.argmax(tried))]
-        return dataclasses.replace(model, mix=mix, evidence_weight=weight)
+        return dataclasses.replace(model, mix=mix, evidence=self._weighed(model.view("default")))
+
+    def _weighed(self, params: Params) -> Evidence | None:
+        """One weight at a time, changed only for a gain of more than one standard error."""
+        if not (best := params.evidence):
+            return None
+        scores = np.mean(1 / self._rank(params).filtered, axis=0)
+        steps = {BARRING: [1], LINKS: best.weights[LINKS] * np.array([1.5, 0.5, 0.25, 0]), NEIGHBOURS: [0.25, 0.5, 1]}
+        for place, values in steps.items():
+            base = links.with_neighbours(best) if place == NEIGHBOURS else best
+            for value in values:
+                tried = dataclasses.replace(base, weights=base.weights.copy())
+                tried.weights[place] = value
+                gains = np.mean(1 / self._rank(dataclasses.replace(params, evidence=tried)).filtered, axis=0) - scores
+                if gains.mean() > gains.std() / np.sqrt(len(gains)):
+                    best, scores = tried, scores + gains
+        return best

@@ -159,7 +159,7 @@ class Ranker:
             query, entity, values = params.evidence.listed(anchor, relation, for_head)
             pairs = np.union1d(known_pairs, query * entities + entity)
             bonus = np.zeros(len(pairs), np.float32)
-            bonus[np.searchsorted(pairs, query * entities + entity)] = params.evidence_weight * values
+            bonus[np.searchsorted(pairs, query * entities + entity)] = values
         query, entity = np.divmod(pairs, entities)
         is_answer = entity == answer[query]
         answer_bonus = np.bincount(query[is_answer], bonus[is_answer], size).astype(np.float32)

@@ -1,8 +1,7 @@
-"""A bonus for candidates that are already linked to the anchor, by a training triple or by a mention.
+"""A bonus for candidates that are linked to the anchor: by a training triple, a mention or shared neighbours.
 
-For each relation and kind of link, `confidence` is how often, among training triples, such a link led to
-the answer. A candidate's best link adds `weight · log(1 + confidence / 0.002)` to its score. This supplies
-what vectors learn poorly: inverse and symmetric relations, and "a beagle is a *hound* that…".
+It supplies what vectors learn poorly: inverse and symmetric relations, and "a beagle is a *hound* that…".
+This file looks bonuses up, on the host and in JAX. `links.py` finds the links and what each is worth.
 """
 
 import dataclasses
@@ -14,14 +13,15 @@ import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.data import triples
-from mkge_jax.model import mentions
 
-_FLOOR = 0.002
-_DOUBT = 20
-"""Failures added to every count, so that a rare kind of link earns little."""
-_CROWDS = (2, 4, 12)
-"""A kind of link is split by how many like it the anchor has."""
-_MAX_PAIRS = 20_000_000
+CROWDS = 4
+"""Kinds for each relation or sort of mention, by how many such links the anchor has."""
+NEAR_LEVELS = 8
+FULL = 2
+"""A candidate has been this relation's answer never, once, or more often."""
+BARRED = -20.0
+WEIGHTS = ("links and mentions", "shared neighbours", "linked pairs barred")
+LINKS, NEIGHBOURS, BARRING = range(3)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -31,13 +31,17 @@ class Evidence:
     It is static in a pytree, so gradients, optimisers and casts pass it by.
 
     Attributes:
-        bonus: `[2 · relations, kinds]`, for tail queries and then for head queries, at weight 1.
+        kind: first the triples' kinds, forward and then backward, then the mentions', then the levels of
+            nearness, and last the link of an entity to itself.
+        worth: `[2 · relations, kinds, FULL + 1]`, for tail queries and then for head queries.
+        weights: one for each of `WEIGHTS`.
     """
 
     start: np.ndarray
     other: np.ndarray
     kind: np.ndarray
-    bonus: np.ndarray
+    worth: np.ndarray
+    weights: np.ndarray
 
     @functools.cached_property
     def _digest(self) -> bytes:
@@ -55,71 +59,77 @@ class Evidence:
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
 
-    @functools.cached_property
-    def _longest_run(self) -> int:
-        """The most links between one pair."""
-        anchor = np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
-        changes = np.flatnonzero((np.diff(anchor) != 0) | (np.diff(self.other) != 0))
-        return int(np.diff(changes, prepend=-1, append=len(anchor) - 1).max())
+    @property
+    def anchor(self) -> np.ndarray:
+        """Of each link."""
+        return np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
 
-    def links_of(self, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Each link of each anchor, as (place in `anchors`, link number)."""
-        return triples.spans(self.start[anchors], self.start[anchors + 1] - self.start[anchors])
+    @functools.cached_property
+    def _bonus(self) -> np.ndarray:
+        """`worth` under the weights. A training triple is never barred from being its own answer."""
+        links, near, barred = self.weights
+        bonus, rows = self.worth.copy(), len(self.worth)
+        bonus[:, : -NEAR_LEVELS - 1] *= links
+        bonus[:, -NEAR_LEVELS - 1 : -1] *= near
+        if barred:
+            bonus[:, : rows * CROWDS][np.arange(rows * CROWDS) // CROWDS != np.arange(rows)[:, None]] = BARRED
+        return bonus
+
+    @functools.cached_property
+    def _roles(self) -> tuple[np.ndarray, np.ndarray]:
+        """Sorted `entity · rows + row` for each row of `worth` that an entity has answered, and how often."""
+        rows = len(self.worth)
+        by_triple = self.kind < rows * CROWDS
+        answered = (self.kind[by_triple] // CROWDS + rows // 2) % rows
+        keys, counts = np.unique(self.anchor[by_triple] * rows + answered, return_counts=True)
+        return np.append(keys, (len(self.start) - 1) * rows), np.append(counts, 0)
+
+    def times_answered(self, entity: np.ndarray, row: np.ndarray) -> np.ndarray:
+        keys, counts = self._roles
+        wanted = entity.astype(np.int64) * len(self.worth) + row
+        place = np.searchsorted(keys, wanted)
+        return counts[place] * (keys[place] == wanted)
+
+    def links_of(self, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each link of each anchor, as (place in `anchors`, other end, kind)."""
+        query, link = triples.spans(self.start[anchors], self.start[anchors + 1] - self.start[anchors])
+        return query, self.other[link], self.kind[link]
 
     def listed(
         self, anchors: np.ndarray, relations: np.ndarray, for_head: bool
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(query, candidate, bonus) for every candidate with a bonus, ordered by query and candidate."""
-        query, link = self.links_of(anchors)
-        bonus = self.bonus[relations[query] + for_head * (len(self.bonus) // 2), self.kind[link]]
-        query, other, bonus = query[bonus > 0], self.other[link[bonus > 0]], bonus[bonus > 0]
-        first = np.flatnonzero((np.diff(query, prepend=-1) != 0) | (np.diff(other, prepend=-1) != 0))
-        return query[first], other[first], np.maximum.reduceat(bonus, first) if len(first) else bonus
+        """(query, candidate, its best link's bonus) wherever that is not 0, ordered by query and candidate."""
+        query, other, kind = self.links_of(anchors)
+        row = relations[query] + for_head * (len(self.worth) // 2)
+        first = pair_starts(query, other)
+        bonus = np.maximum.reduceat(self._bonus[row, kind, self.times_answered(other, row).clip(max=FULL)], first)
+        return query[first[bonus != 0]], other[first[bonus != 0]], bonus[bonus != 0]
 
     def between(self, anchor: jax.Array, relation: jax.Array, other: jax.Array, for_head: bool) -> jax.Array:
         """The same bonus in JAX, for ids that broadcast together."""
-        start, others, kinds, bonus = map(jnp.asarray, self.arrays().values())
-        place, end = start[anchor], start[anchor + 1]
-        for bit in reversed(range(int(np.diff(self.start).max()).bit_length())):
-            further = place + (1 << bit)
-            place = jnp.where((further <= end) & (others.at[further - 1].get(mode="clip") < other), further, place)
-        run = place[..., None] + jnp.arange(self._longest_run)
-        linked = (run < end[..., None]) & (others.at[run].get(mode="clip") == other[..., None])
-        row = relation + for_head * (len(bonus) // 2)
-        return jnp.max(linked * bonus[row[..., None], kinds.at[run].get(mode="clip")], axis=-1)
+        rows, (keys, counts) = len(self.worth), self._roles
+        row = relation + for_head * (rows // 2)
+        role, held = _find(np.searchsorted(keys, np.arange(len(self.start)) * rows), keys % rows, other, row, 1)
+        fullness = held * jnp.asarray(counts.clip(max=FULL)).at[role].get(mode="clip")
+        most = int(np.diff(pair_starts(self.anchor, self.other), append=len(self.other)).max())
+        link, linked = _find(self.start, self.other, anchor, other, most)
+        bonus = jnp.asarray(self._bonus)[row[..., None], jnp.asarray(self.kind).at[link].get(mode="clip"), fullness]
+        return jnp.where(linked[..., 0], jnp.where(linked, bonus, -jnp.inf).max(-1), 0)
 
 
-def _both_ways(links: np.ndarray, kinds: int) -> np.ndarray:
-    return np.concatenate([links, links[:, ::-1] + np.array([0, kinds, 0], np.int32)])
+def pair_starts(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Where each run of equal pairs begins."""
+    return np.flatnonzero((np.diff(first, prepend=-1) != 0) | (np.diff(second, prepend=-1) != 0))
 
 
-def link(train: np.ndarray, mentioned: np.ndarray, trained: np.ndarray, bonus: np.ndarray) -> Evidence:
-    """Lays out the links of a graph, for a `bonus` table that is already known."""
-    relations = len(bonus) // 2
-    in_text = _both_ways(mentioned, mentions.KINDS) + np.array([0, 2 * relations, 0], np.int32)
-    links = np.concatenate([_both_ways(train, relations), in_text])
-    group = np.unique(triples.keys(links[:, :2])[0], return_inverse=True)[1]
-    crowd = np.bincount(group, trained[links[:, 2]])[group]
-    kind = links[:, 1] * (len(_CROWDS) + 1) + np.digitize(crowd, _CROWDS)
-    order = np.argsort(triples.keys(links[:, ::2])[0], kind="stable")
-    start = np.concatenate([[0], np.cumsum(np.bincount(links[:, 0], minlength=len(trained)))])
-    return Evidence(start.astype(np.int32), links[order, 2], kind[order].astype(np.int32), bonus)
-
-
-def fit(train: np.ndarray, relations: int, mentioned: np.ndarray, trained: np.ndarray) -> Evidence:
-    """Counts confidences by asking for each training triple as if it were a test triple."""
-    crowds = len(_CROWDS) + 1
-    shape = (2 * relations, 2 * (relations + mentions.KINDS) * crowds)
-    among_trained = link(train, mentioned[trained[mentioned[:, ::2]].all(1)], trained, np.zeros(shape, np.float32))
-    facts = _both_ways(train, relations)
-    queries = np.random.default_rng(0).permutation(facts)
-    queries = queries[np.cumsum(np.diff(among_trained.start)[queries[:, 0]]) <= _MAX_PAIRS]
-    query, number = among_trained.links_of(queries[:, 0])
-    proposed = np.stack([queries[query, 0], queries[query, 1], among_trained.other[number]], axis=1)
-    kind = among_trained.kind[number]
-    right = proposed[:, 2] == queries[query, 2]
-    # A triple is no evidence for itself, and other known answers are filtered, as in evaluation.
-    counted = (kind // crowds != proposed[:, 1]) & (right | ~triples.contains(facts, proposed))
-    cell = np.ravel_multi_index((proposed[counted, 1], kind[counted]), shape)
-    confidence = np.bincount(cell, right[counted], np.prod(shape)) / (np.bincount(cell, None, np.prod(shape)) + _DOUBT)
-    return link(train, mentioned, trained, np.log1p(confidence / _FLOOR).reshape(shape).astype(np.float32))
+def _find(
+    start: np.ndarray, values: np.ndarray, owner: jax.Array, wanted: jax.Array, most: int
+) -> tuple[jax.Array, jax.Array]:
+    """A binary search in `values[start[owner] : start[owner + 1]]`: `most` places, and which hold `wanted`."""
+    bounds, ascending = jnp.asarray(start), jnp.asarray(values)
+    place, end = bounds[owner], bounds[owner + 1]
+    for bit in reversed(range(int(np.diff(start).max()).bit_length())):
+        further = place + (1 << bit)
+        place = jnp.where((further <= end) & (ascending.at[further - 1].get(mode="clip") < wanted), further, place)
+    places = place[..., None] + jnp.arange(most)
+    return places, (places < end[..., None]) & (ascending.at[places].get(mode="clip") == wanted[..., None])

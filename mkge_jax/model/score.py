@@ -28,7 +28,6 @@ class Params:
     relations: dict[str, Any]
     scorer: Scorer = dataclasses.field(metadata={"static": True})
     evidence: Evidence | None = dataclasses.field(default=None, metadata={"static": True})
-    evidence_weight: float = dataclasses.field(default=0.0, metadata={"static": True})
 
     @property
     def entity_count(self) -> int:
@@ -51,7 +50,7 @@ class Params:
             self.evidence.between(*((tail, relation, head) if h else (head, relation, tail)), h)
             for h in self.sides(side)
         ]
-        return self.evidence_weight * sum(bonuses) / len(bonuses)
+        return sum(bonuses) / len(bonuses)
 
 
 def score_fn(params: Params, triples: jax.typing.ArrayLike, side: Side | None = None) -> jax.Array:

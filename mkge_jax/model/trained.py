@@ -51,7 +51,6 @@ class Model:
     identities: Mapping[str, Identity]
     vocabulary: Sequence[str]
     evidence: Evidence | None
-    evidence_weight: float
     mix: Mapping[str, float]
     added: int = 0
     added_inputs: Mapping[str, Inputs] = dataclasses.field(default_factory=dict)
@@ -124,13 +123,8 @@ class Model:
         """The parameters, on the host, that score under one of `view_names`."""
         scorer = Scorer.of(self.config)
         if name == "default":
-            evidence = self.evidence if self.evidence_weight else None
             return Params(
-                {view: self.tables[view] for view in scorer.views},
-                self.relation_table,
-                scorer,
-                evidence,
-                self.evidence_weight,
+                {view: self.tables[view] for view in scorer.views}, self.relation_table, scorer, self.evidence
             )
         if name in MIXED_VIEWS:
             return self.mixed(MIXED_VIEWS[name], self.mix[name])

@@ -9,6 +9,7 @@ import numpy as np
 from mkge_jax.config import as_text
 from mkge_jax.data import triples as sets
 from mkge_jax.data.graph import Graph
+from mkge_jax.model import evidence
 from mkge_jax.model.trained import Model
 from mkge_jax.report import figures, tables
 from mkge_jax.serving import predict
@@ -26,10 +27,9 @@ def render(
     settings = dataclasses.asdict(model.config) | {
         f"{name}_encoder": identity for name, identity in model.identities.items()
     }
-    settings |= {
-        "evidence weight, as validated": model.evidence_weight,
-        **{f"structure's share of {n}": w for n, w in model.mix.items()},
-    }
+    settings |= {f"structure's share of {name}": share for name, share in model.mix.items()}
+    if model.evidence:
+        settings |= {f"evidence: {n}": f"{w:g}" for n, w in zip(evidence.WEIGHTS, model.evidence.weights, strict=True)}
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("mkge_jax.report", ""), autoescape=True, trim_blocks=True
     )

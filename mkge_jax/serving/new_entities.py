@@ -14,7 +14,7 @@ from mkge_jax.encoders import extraction, features, vocabulary
 from mkge_jax.encoders.extraction import Inputs
 from mkge_jax.encoders.store import Store
 from mkge_jax.errors import UserError
-from mkge_jax.model import evidence, mentions, trained
+from mkge_jax.model import links, mentions, trained
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import some
 
@@ -115,6 +115,4 @@ def _extend(
     if not model.evidence:
         return larger
     mentioned = mentions.of(model.config, larger.names, larger.descriptions, larger.trained)
-    return dataclasses.replace(
-        larger, evidence=evidence.link(model.splits["train"], mentioned, larger.trained, model.evidence.bonus)
-    )
+    return dataclasses.replace(larger, evidence=links.with_mentions(model.evidence, mentioned, larger.trained))

@@ -176,7 +176,7 @@ def candidate_scores(model: Model, queries: np.ndarray, column: int) -> Iterator
         scores = np.hstack([np.asarray(_entity_scores(params.scorer, params.relations, s, *asked)) for s in slices])
         if params.evidence:
             query, entity, bonus = params.evidence.listed(anchor, relation, column == 0)
-            scores[query, entity] += params.evidence_weight * bonus
+            scores[query, entity] += bonus
         yield rows, scores[: len(rows)]
 
 

@@ -20,7 +20,7 @@ from mkge_jax.model.views import Encoders
 
 FORMAT = 1
 MODEL_FILE = "model.safetensors"
-_PLAIN = ("entities", "relations", "names", "descriptions", "vocabulary", "evidence_weight", "mix", "added")
+_PLAIN = ("entities", "relations", "names", "descriptions", "vocabulary", "mix", "added")
 
 
 def save(model: Model, workdir: files.PathLike) -> None:

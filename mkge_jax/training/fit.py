@@ -15,7 +15,7 @@ from mkge_jax.encoders.extraction import Inputs
 from mkge_jax.encoders.identity import Identity
 from mkge_jax.errors import UserError
 from mkge_jax.evaluation.protocol import Validation
-from mkge_jax.model import evidence, mentions, trained, views
+from mkge_jax.model import links, mentions, trained, views
 from mkge_jax.progress import log
 from mkge_jax.training import loop
 from mkge_jax.training.checkpoint import Checkpoints
@@ -57,7 +57,7 @@ class Fitting:
         self._evidence = None
         if config.evidence:
             mentioned = mentions.of(config, graph.names, graph.descriptions, self._trained)
-            self._evidence = evidence.fit(graph.train, len(graph.relations), mentioned, self._trained)
+            self._evidence = links.fit(graph.train, len(graph.relations), mentioned, self._trained, config.evidence)
 
     def _without_empty_modalities(self, config: Config) -> Config:
         for name in [name for name, inputs in self.inputs.items() if not inputs.present[self._trained].any()]:
@@ -127,7 +127,6 @@ class Fitting:
             identities={name: identity for name, identity in self._identities.items() if name in own},
             vocabulary=self._words,
             evidence=self._evidence,
-            evidence_weight=config.evidence,
             mix={name: 0.5 for name, view in trained.MIXED_VIEWS.items() if {view, "structure"} <= own.keys()},
         )
 

@@ -60,6 +60,7 @@ class Outcome:
 
 
 _copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
+_blend = jax.jit(lambda new, old, share: jax.tree.map(lambda a, b: a + share * (b - a), new, old))
 _all_finite = jax.jit(lambda tree: jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all())
 
 
@@ -154,18 +155,22 @@ class Loop:
             history.position += 1
 
     def _review(self) -> None:
-        """Keeps these parameters if they are the best so far. Of equals, the later wins."""
-        history = self._history
+        """Keeps these parameters, or their blend with the best so far, if that is better. Of equals, the later wins."""
+        history, params = self._history, self._state.params
         if self._validate:
             record = max((mrr for _, mrr in history.validations), default=-math.inf)
-            mrr = self._validate(self._on_host(self._state.params))
+            mrr = self._validate(self._on_host(params))
+            if self._config.averaging and history.best_epoch:
+                blend = _blend(params, self._best, self._config.averaging)
+                if (blend_mrr := self._validate(self._on_host(blend))) > mrr:
+                    params, mrr = blend, blend_mrr
             history.validations.append((self._epoch, mrr))
             history.stale = 0 if mrr > record else history.stale + 1
             if 0 < self._config.patience <= history.stale:
                 history.stopped_under = self._config.epochs
             if mrr < record:
                 return
-        self._best, history.best_epoch = _copy(self._state.params), self._epoch
+        self._best, history.best_epoch = _copy(params), self._epoch
 
     def _save(self) -> None:
         if self._checkpoints and self._history.position != self._saved_position:
