@@ -184,8 +184,7 @@ def pykeen_complex_to_mrr(job: Job) -> dict[str, Any]:
         True,
         embedding_dim=job.dim // 2,
         loss="crossentropy",
-        regularizer="no",
-        regularizer_kwargs={},
+        regularizer=None,
         **starts,
     )
     optimizer = torch.optim.Adagrad(model.parameters(), job.rate)

@@ -130,7 +130,9 @@ def test_ranking_lowers_for_accelerators(interaction, method, platform):
     params = helpers.random_params(np.random.default_rng(0), 512, 3, 50, interaction=interaction)
     ids = np.zeros(32, np.int32)
     chunk = ranking.Chunk({v: x[:32] for v, x in params.views.items()}, ids, ids > 0, np.float32(ids), ids, ids)
-    columns = abstract({view: ranking.tiled(table, 8) for view, table in params.views.items()}, sharding.ROWS)
+    columns = abstract(
+        {view: ranking.tiled(params.scorer, table, 8) for view, table in params.views.items()}, sharding.ROWS
+    )
     unchecked = [
         jax.export.DisabledSafetyCheck.custom_call(name) for name in ("__gpu$xla.gpu.triton", "triton_kernel_call_ffi")
     ]

@@ -101,15 +101,23 @@ def test_working_by_word_and_by_place_agree(monkeypatch):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), by_word, by_place)
 
 
-def test_early_stopping_keeps_the_best():
+def with_scripted_validation(mrrs, **settings):
+    """The outcome, and the parameters that each validation saw."""
     graph, features = helpers.random_graph()
-    problem = Fitting(
-        presets.check(**SMALL | {"epochs": 50, "eval_every": 1, "patience": 2}), graph, features, {}
-    ).problem
-    seen = []
-    outcome = loop.Loop(
-        problem, sharding.make_mesh(), lambda params: seen.append(params) or [0.1, 0.5, 0.4, 0.3][len(seen) - 1]
-    ).run()
+    problem, seen = Fitting(presets.check(**SMALL | settings, eval_every=1), graph, features, {}).problem, []
+    return loop.Loop(problem, sharding.make_mesh(), lambda p: seen.append(p) or mrrs[len(seen) - 1]).run(), seen
+
+
+def test_a_blend_with_the_best_so_far_is_kept_only_if_it_is_better():
+    # Epoch 1; epoch 2 and its blend, which loses; epoch 3 and its blend, which wins.
+    outcome, seen = with_scripted_validation([0.1, 0.3, 0.2, 0.2, 0.4], epochs=3, averaging=0.25)
+    assert outcome.history.validations == [(1, 0.1), (2, 0.3), (3, 0.4)]
+    expected = jax.tree.map(lambda second, third: 0.25 * second + 0.75 * third, seen[1], seen[3])
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, rtol=1e-5, atol=1e-6), outcome.params, expected)
+
+
+def test_early_stopping_keeps_the_best():
+    outcome, seen = with_scripted_validation([0.1, 0.5, 0.4, 0.3], epochs=50, patience=2, averaging=0)
     assert (len(seen), outcome.history.best_epoch) == (4, 2)
     assert same(outcome.params, seen[1]) and not same(outcome.params, seen[3])
 

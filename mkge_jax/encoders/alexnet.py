@@ -1,10 +1,12 @@
 """AlexNet up to fc7, laid out as in torchvision."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.encoders import torch_files
@@ -20,15 +22,20 @@ _CONVOLUTIONS = {  # torchvision's name: (inputs, outputs, kernel, stride, paddi
 _DENSE = {"classifier.1": (4096, 256 * 6 * 6), "classifier.4": (4096, 4096)}
 
 
+def _max_pool(x: jax.Array) -> jax.Array:
+    """3 × 3 with stride 2. On a CPU, slices are many times faster than `nn.max_pool`."""
+    windows = [slice(start, x.shape[1] - 2 + start, 2) for start in range(3)]
+    return functools.reduce(jnp.maximum, [x[:, rows, columns] for rows in windows for columns in windows])
+
+
 class AlexNet(nn.Module):
     """Normalised `[batch, 224, 224, 3]` pixels to `[batch, 4096]`: fc7 after its ReLU."""
 
     @nn.compact
     def __call__(self, x: jax.Array) -> jax.Array:
         for name, (_, outputs, kernel, stride, padding, pooled) in _CONVOLUTIONS.items():
-            x = nn.relu(nn.Conv(outputs, (kernel, kernel), stride, padding, name=name)(x))
-            if pooled:
-                x = nn.max_pool(x, (3, 3), (2, 2))
+            x = nn.Conv(outputs, (kernel, kernel), stride, padding, name=name)(x)
+            x = nn.relu(_max_pool(x) if pooled else x)
         x = x.transpose(0, 3, 1, 2).reshape(len(x), -1)  # PyTorch flattens with channels first.
         for name, (outputs, _) in _DENSE.items():
             x = nn.relu(nn.Dense(outputs, name=name)(x))

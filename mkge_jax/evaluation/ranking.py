@@ -42,13 +42,19 @@ def _halves(scores: Any, threshold: Any) -> Any:
     return 2 - (scores < threshold).astype(np.int32) - (scores <= threshold).astype(np.int32)
 
 
-def tiled(table: np.ndarray, devices: int) -> np.ndarray:
+def _only_adds(scorer: Scorer) -> bool:
+    """Plain L1 adds in one order and never multiplies, so every way of compiling it gives the same score."""
+    return scorer.kind == "l1" and not scorer.interaction.project and {t.weight for t in scorer.terms} == {1}
+
+
+def tiled(scorer: Scorer, table: np.ndarray, devices: int) -> np.ndarray:
     """`[entities, d]` as `[tiles, d, width]`, padded to two or more whole tiles on every device.
 
-    The width follows from the number of entities alone. So each score comes from the same compiled
-    arithmetic on any number of devices, and ranks do too.
+    The width ignores the number of devices. So each score comes from the same compiled arithmetic on any
+    number of them, and ranks do too. Plain L1 reads a tile once for each query, so it gets tiles that fit a
+    CPU's first cache.
     """
-    width = int(np.clip(1 << (len(table) // 16).bit_length(), 64, 32768))
+    width = int(np.clip(1 << (len(table) // 16).bit_length(), 64, 128 if _only_adds(scorer) else 32768))
     padded = sharding.pad_rows(table, width * devices * max(-(-len(table) // (width * devices)), 2))
     return padded.reshape(-1, width, table.shape[1]).swapaxes(1, 2)
 
@@ -72,10 +78,8 @@ def _count(
         def score(tile: dict[str, jax.Array]) -> jax.Array:
             return scorer.against(queries, scorer.candidates(tile, relation))
 
-        # Plain L1 only adds, in one order, so every way of compiling it agrees and all tiles can go at once.
-        # Anything else stays in a loop, whose stored result both the answer and its rivals are read from.
-        at_once = scorer.kind == "l1" and not scorer.interaction.project and {t.weight for t in scorer.terms} == {1}
-        scores = jax.vmap(score)(tiles) if at_once else jax.lax.map(score, tiles)
+        # A loop stores its result, so the answer and its rivals are read from the same numbers.
+        scores = jax.vmap(score)(tiles) if _only_adds(scorer) else jax.lax.map(score, tiles)
         listed, threshold = settle(scores.at[local // width, chunk.query, local % width].get(mode="clip"))
         halves = _halves(scores, threshold[:, None]) * real.reshape(count, 1, width)
         counts = halves.astype(jnp.float32).sum(2).astype(jnp.int32).sum(0)  # Exact, and faster on a CPU.
@@ -124,7 +128,7 @@ class Ranker:
         count = counter(
             params.scorer, params.entity_count, method if params.scorer.kind == "l1" else "portable", self._mesh
         )
-        tiles = {view: tiled(table, self._mesh.size) for view, table in params.views.items()}
+        tiles = {view: tiled(params.scorer, table, self._mesh.size) for view, table in params.views.items()}
         tables = sharding.place(tiles, self._mesh, sharding.ROWS), sharding.place(params.relations, self._mesh)
         ranks = Ranks(*np.zeros((2, 2, len(self._triples))))
         size = self._chunk_size(params)
@@ -165,7 +169,7 @@ class Ranker:
         answer_bonus = np.bincount(query[is_answer], bonus[is_answer], size).astype(np.float32)
         is_known = np.isin(pairs, known_pairs, kind="sort") if params.evidence else np.ones(len(pairs), bool)
         # Lengths are powers of 4, so that few shapes are compiled.
-        length = 1 << sharding.round_up(max(size + len(pairs), 2**12).bit_length(), 2)
+        length = 1 << sharding.round_up((max(size + len(pairs), 2**12) - 1).bit_length(), 2)
 
         def listing(own: np.ndarray, others: np.ndarray) -> np.ndarray:
             return sharding.pad_rows(
