@@ -17,3 +17,7 @@ def some(items: list[str], limit: int = 5) -> str:
     """The first few of a list, for a message."""
     rest = f" and {len(items) - limit:,} more" if len(items) > limit else ""
     return ", ".join(items[:limit]) + rest
+
+
+def clipped(text: str, width: int) -> str:
+    return text if len(text) <= width else text[: width - 1] + "…"

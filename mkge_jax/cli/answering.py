@@ -12,6 +12,7 @@ from mkge_jax.data.entity_files import Entity
 from mkge_jax.encoders import identity
 from mkge_jax.errors import UserError
 from mkge_jax.model.trained import Model
+from mkge_jax.progress import clipped
 from mkge_jax.report import tables
 from mkge_jax.serving import export as exporting
 from mkge_jax.serving import new_entities, query_files, storage
@@ -64,7 +65,7 @@ def predict(given: Given) -> None:
     if style == "table":
         for row in rows:
             row |= {
-                end: f"{row[f'{end}_name'][:40]} ({row[end]})"
+                end: f"{clipped(row[f'{end}_name'], 40)} ({row[end]})"
                 for end in ("head", "tail")
                 if row[f"{end}_name"] and row[end] != _NEW
             }

@@ -69,7 +69,7 @@ def text_features(texts: Sequence[str], store: Store) -> Inputs:
     keys = [images.content_key(text.encode(errors="replace")) if text else "" for text in texts]
     missing = list({key: text for key, text in zip(keys, texts, strict=True) if key and key not in store.keys}.items())
     if missing:
-        log.info("Encoding %s descriptions with %s.", f"{len(missing):,}", store.identity)
+        log.info("Encoding descriptions with %s.", store.identity)
         encoder = _text_encoder(store.identity)
         with _filling(store) as pending, progress.bar("Descriptions", len(missing), "text") as bar:
             for start in range(0, len(missing), _TEXTS_AT_ONCE):

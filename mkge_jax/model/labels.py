@@ -8,6 +8,7 @@ import unicodedata
 from collections.abc import Sequence
 
 from mkge_jax.errors import UserError
+from mkge_jax.progress import clipped
 
 _SHOWN = 8
 
@@ -71,5 +72,6 @@ class Labels:
     def _listing(self, numbers: Sequence[int]) -> str:
         columns = [column for column in (self._ids, self._names, self._descriptions) if column]
         return "".join(
-            "\n  " + "  ".join(column[number] for column in columns).rstrip()[:110] for number in numbers[:_SHOWN]
+            "\n  " + clipped("  ".join(column[number] for column in columns).rstrip(), 110)
+            for number in numbers[:_SHOWN]
         )

@@ -10,6 +10,7 @@ import numpy as np
 from mkge_jax.data import images
 from mkge_jax.data.graph import Graph
 from mkge_jax.model.trained import Model
+from mkge_jax.progress import clipped
 
 _POINTS, _MAP_SIZE, _CELL = 1500, (900, 560), 56
 
@@ -58,6 +59,6 @@ def entity_map(model: Model, graph: Graph) -> list[dict[str, Any]]:
         point = {"x": round(place[0]), "y": round(place[1]), "title": label}
         if (np.abs(taken - place) / (1.3, 0.9) >= _CELL).any(1).all():
             taken = np.vstack([taken, place])
-            point |= {"label": label.split(",")[0][:14], "picture": thumbnail(graph, entity)}
+            point |= {"label": clipped(label.split(",")[0], 14), "picture": thumbnail(graph, entity)}
         points.append(point)
     return points
