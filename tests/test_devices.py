@@ -133,14 +133,12 @@ def test_ranking_lowers_for_accelerators(interaction, method, platform):
     columns = abstract(
         {view: ranking.tiled(params.scorer, table, 8) for view, table in params.views.items()}, sharding.ROWS
     )
-    unchecked = [
-        jax.export.DisabledSafetyCheck.custom_call(name) for name in ("__gpu$xla.gpu.triton", "triton_kernel_call_ffi")
-    ]
+    unchecked = [jax.export.DisabledSafetyCheck.custom_call("mosaic_gpu_v2")]
     count = ranking.counter(params.scorer, 500, method, MESH)
     module = lower(
         count, columns, abstract(params.relations), abstract(chunk), platform=platform, disabled_checks=unchecked
     )
-    assert "all_reduce" in module and ("triton" in module) == (method == "kernel")
+    assert "all_reduce" in module and ("mosaic_gpu" in module) == (method == "kernel")
 
 
 def test_alexnet_and_score_fn_lower_for_tpu(shop_run):

@@ -1,4 +1,5 @@
 import dataclasses
+import types
 
 import helpers
 import jax
@@ -12,7 +13,7 @@ import mkge_jax
 from mkge_jax import sharding
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.evaluation import metrics
-from mkge_jax.evaluation.ranking import Ranker, rank_relations
+from mkge_jax.evaluation.ranking import Ranker, default_method, rank_relations
 from mkge_jax.model import links, mentions
 from mkge_jax.model.interactions import INTERACTIONS
 
@@ -109,6 +110,11 @@ def test_the_kernel_agrees_with_the_portable_path_over_many_tiles():
         for method, n in (("portable", 1), ("interpret", 2))
     )
     np.testing.assert_array_equal(kernel, portable)
+
+
+def test_the_kernel_is_chosen_only_where_it_compiles():
+    gpus = [types.SimpleNamespace(compute_capability=name) for name in ("9.0", "10.0", "8.0", "12.0", "gfx90a")]
+    assert list(map(default_method, [*gpus, jax.devices()[0]])) == ["kernel"] * 2 + ["portable"] * 4
 
 
 def test_a_constant_model_scores_as_chance():

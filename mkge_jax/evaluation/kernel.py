@@ -1,18 +1,19 @@
 """A Pallas kernel for GPUs that counts L1 rivals without storing their scores.
 
-It uses the Triton back end. `interpret=True` runs the same code anywhere, slowly.
+It uses the Mosaic GPU back end. `interpret=True` runs the same body anywhere, slowly.
 """
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 from jax.experimental import pallas as pl
-from jax.experimental.pallas import triton
+from jax.experimental.pallas import mosaic_gpu
 
 from mkge_jax.sharding import round_up
 
-QUERY_TILE, ENTITY_TILE, _UNROLL, _WARPS = 16, 512, 8, 4
+QUERY_TILE, ENTITY_TILE, _UNROLL = 16, 512, 8
 
 
 def operand(columns: list[jax.Array], tile: int) -> jax.Array:
@@ -33,18 +34,35 @@ def listed_scores(queries: jax.Array, entities: jax.Array, query: jax.Array, ent
 
 
 def _kernel(
-    queries: jax.Ref, entities: jax.Ref, limits: jax.Ref, real: jax.Ref, counts: jax.Ref, *, depth: int
+    place: Callable[[int], jax.Array],
+    queries: jax.Ref,
+    entities: jax.Ref,
+    limits: jax.Ref,
+    real: jax.Ref,
+    counts: jax.Ref,
 ) -> None:
-    def add(block: jax.Array, total: jax.Array) -> jax.Array:
+    """One warpgroup, one tile. Each query has a vector of distances in registers, spread over the threads.
+
+    Args:
+        place: the tile's index along an axis of the grid.
+    """
+    first, tile = place(0) * QUERY_TILE, place(1)
+    columns = pl.ds(tile * ENTITY_TILE, ENTITY_TILE)
+
+    def add(block: jax.Array | int, distances: list) -> list:
         for offset in range(_UNROLL):
             k = block * _UNROLL + offset
-            total += jnp.abs(queries[k, :][:, None] - entities[k, :][None, :])
-        return total
+            offered = entities[k, columns]
+            distances = [total + jnp.abs(offered - queries[k, first + q]) for q, total in enumerate(distances)]
+        return distances
 
-    distance = jax.lax.fori_loop(0, depth // _UNROLL, add, jnp.zeros((QUERY_TILE, ENTITY_TILE), jnp.float32))
-    limit = limits[...][:, None]
-    halves = 2 - (distance > limit).astype(jnp.int32) - (distance >= limit).astype(jnp.int32)
-    counts[...] = jnp.sum(halves * real[...][None, :], axis=1)
+    # The first block comes before the loop, whose carry then has its final register layout from the start.
+    distances = jax.lax.fori_loop(1, queries.shape[0] // _UNROLL, add, add(0, [0.0] * QUERY_TILE))
+    is_real = real[columns]
+    for q, distance in enumerate(distances):
+        limit = limits[first + q]
+        halves = 2 - (distance > limit).astype(jnp.int32) - (distance >= limit).astype(jnp.int32)
+        counts[tile, first + q] = jnp.sum(halves * is_real)
 
 
 def count(
@@ -56,21 +74,15 @@ def count(
         queries: from `operand` with `QUERY_TILE`.
         entities: from `operand` with `ENTITY_TILE`.
     """
-    (depth, rows), columns = queries.shape, entities.shape[1]
-    tiles = pl.pallas_call(
-        functools.partial(_kernel, depth=depth),
-        out_shape=jax.ShapeDtypeStruct((columns // ENTITY_TILE, rows), jnp.int32),
-        grid=(rows // QUERY_TILE, columns // ENTITY_TILE),
-        in_specs=[
-            pl.BlockSpec((depth, QUERY_TILE), lambda q, e: (0, q)),
-            pl.BlockSpec((depth, ENTITY_TILE), lambda q, e: (0, e)),
-            pl.BlockSpec((QUERY_TILE,), lambda q, e: (q,)),
-            pl.BlockSpec((ENTITY_TILE,), lambda q, e: (e,)),
-        ],
-        out_specs=pl.BlockSpec((None, QUERY_TILE), lambda q, e: (e, q)),
-        compiler_params=triton.CompilerParams(num_warps=_WARPS, num_stages=1),
-        interpret=interpret,
-    )(
+    rows, columns = queries.shape[1], entities.shape[1]
+    counts = jax.ShapeDtypeStruct((columns // ENTITY_TILE, rows), jnp.int32)
+    names, sizes = ("queries", "entities"), (rows // QUERY_TILE, columns // ENTITY_TILE)
+    if interpret:
+        call = pl.pallas_call(functools.partial(_kernel, pl.program_id), counts, grid=sizes, interpret=True)
+    else:
+        body = functools.partial(_kernel, lambda axis: jax.lax.axis_index(names[axis]))
+        call = mosaic_gpu.kernel(body, out_type=counts, grid=sizes, grid_names=names)
+    tiles = call(
         queries,
         entities,
         jnp.pad(-thresholds, (0, rows - len(thresholds))),

@@ -106,6 +106,11 @@ def counter(scorer: Scorer, entities: int, method: str, mesh: sharding.AnyMesh) 
     )
 
 
+def default_method(device: Any) -> str:
+    """Mosaic GPU, and so the kernel, is made for NVIDIA's Hopper and data-centre Blackwell."""
+    return "kernel" if getattr(device, "compute_capability", "").startswith(("9.", "10.")) else "portable"
+
+
 class Ranker:
     """Ranks the heads and tails of fixed triples. Its filters are built once, for any number of parameters.
 
@@ -123,8 +128,7 @@ class Ranker:
         """Each `float64[2, triples]`: the heads' ranks, then the tails'."""
         params = jax.tree.map(np.asarray, params)
         _check_finite(*jax.tree.leaves(params))
-        on_gpu = sharding.platform(self._mesh) == "gpu"
-        method = {"auto": "kernel" if on_gpu else "portable"}.get(self._method, self._method)
+        method = default_method(self._mesh.devices.flat[0]) if self._method == "auto" else self._method
         count = counter(
             params.scorer, params.entity_count, method if params.scorer.kind == "l1" else "portable", self._mesh
         )
