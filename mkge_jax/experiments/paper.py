@@ -1,6 +1,8 @@
 """The paper's five models under both kinds of sampling, laid out as its tables 2 to 8."""
 
+import functools
 import itertools
+import operator
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -49,10 +51,9 @@ def run(
 def _cell(seeds: Sequence[dict[str, Any]], path: Sequence[str], theirs: float | None, digits: int = 1) -> str:
     """Ours, as mean ± standard deviation over seeds, and theirs in brackets."""
     values = []
-    for value in seeds:
-        for key in path:
-            value = value[key]
-        values.append(np.float64(value) * (1 if path[-1] == "mr" else 100))  # type: ignore[arg-type]
+    for metrics in seeds:
+        value: Any = functools.reduce(operator.getitem, path, metrics)
+        values.append(value * (1 if path[-1] == "mr" else 100))
     spread = f" ± {np.std(values, ddof=1):.{digits}f}" if len(values) > 1 else ""
     return f"{np.mean(values):.{digits}f}{spread}" + ("" if theirs is None else f" [{theirs:g}]")
 
