@@ -112,7 +112,7 @@ def test_the_kernel_agrees_with_the_portable_path_over_many_tiles():
     np.testing.assert_array_equal(kernel, portable)
 
 
-def test_the_kernel_is_chosen_only_where_it_compiles():
+def test_the_kernel_is_the_default_only_on_hopper_and_blackwell():
     gpus = [types.SimpleNamespace(compute_capability=name) for name in ("9.0", "10.0", "8.0", "12.0", "gfx90a")]
     assert list(map(default_method, [*gpus, jax.devices()[0]])) == ["kernel"] * 2 + ["portable"] * 4
 

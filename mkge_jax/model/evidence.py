@@ -17,6 +17,8 @@ from mkge_jax.data import triples
 CROWDS = 4
 """Kinds for each relation or sort of mention, by how many such links the anchor has."""
 NEAR_LEVELS = 8
+NEAR = slice(-NEAR_LEVELS - 1, -1)
+"""Where the levels of nearness lie among the kinds."""
 FULL = 2
 """A candidate has been this relation's answer never, once, or more often."""
 BARRED = -20.0
@@ -64,13 +66,22 @@ class Evidence:
         """Of each link."""
         return np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
 
+    @property
+    def by_triple(self) -> np.ndarray:
+        """Whether each link is a training triple."""
+        return self.kind < len(self.worth) * CROWDS
+
+    @property
+    def first_near_kind(self) -> int:
+        return self.worth.shape[1] + NEAR.start
+
     @functools.cached_property
     def _bonus(self) -> np.ndarray:
         """`worth` under the weights. A training triple is never barred from being its own answer."""
         links, near, barred = self.weights
         bonus, rows = self.worth.copy(), len(self.worth)
-        bonus[:, : -NEAR_LEVELS - 1] *= links
-        bonus[:, -NEAR_LEVELS - 1 : -1] *= near
+        bonus[:, : NEAR.start] *= links
+        bonus[:, NEAR] *= near
         if barred:
             bonus[:, : rows * CROWDS][np.arange(rows * CROWDS) // CROWDS != np.arange(rows)[:, None]] = BARRED
         return bonus
@@ -78,8 +89,7 @@ class Evidence:
     @functools.cached_property
     def _roles(self) -> tuple[np.ndarray, np.ndarray]:
         """Sorted `entity · rows + row` for each row of `worth` that an entity has answered, and how often."""
-        rows = len(self.worth)
-        by_triple = self.kind < rows * CROWDS
+        rows, by_triple = len(self.worth), self.by_triple
         answered = (self.kind[by_triple] // CROWDS + rows // 2) % rows
         keys, counts = np.unique(self.anchor[by_triple] * rows + answered, return_counts=True)
         return np.append(keys, (len(self.start) - 1) * rows), np.append(counts, 0)

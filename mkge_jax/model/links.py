@@ -12,7 +12,7 @@ import scipy.sparse
 
 from mkge_jax.data import triples
 from mkge_jax.model import mentions
-from mkge_jax.model.evidence import BARRED, CROWDS, FULL, NEAR_LEVELS, Evidence, pair_starts
+from mkge_jax.model.evidence import BARRED, CROWDS, FULL, NEAR, NEAR_LEVELS, Evidence, pair_starts
 
 _FLOOR = 0.002
 _DOUBT = 20
@@ -82,16 +82,16 @@ def _own(mentioned: np.ndarray, trained: np.ndarray, worth: np.ndarray) -> list[
 def with_mentions(evidence: Evidence, mentioned: np.ndarray, trained: np.ndarray) -> Evidence:
     """The same links of the graph and the same worth, with these mentions among perhaps more entities."""
     links, worth = _links(evidence), evidence.worth
-    near = (evidence.kind >= worth.shape[1] - NEAR_LEVELS - 1) & (links[:, 0] != links[:, 2])
-    of_graph = links[near | (evidence.kind < len(worth) * CROWDS)]
+    near = (evidence.kind >= evidence.first_near_kind) & (links[:, 0] != links[:, 2])
+    of_graph = links[near | evidence.by_triple]
     return _laid_out([of_graph, *_own(mentioned, trained, worth)], worth, evidence.weights)
 
 
 def with_neighbours(evidence: Evidence) -> Evidence:
     """Adds the links between entities that share neighbours. They are many, so a model has them only if they help."""
-    links, worth = _links(evidence), evidence.worth
-    near = _near(links[evidence.kind < len(worth) * CROWDS], len(evidence.start) - 1, worth.shape[1] - NEAR_LEVELS - 1)
-    return _laid_out([links, near], worth, evidence.weights)
+    links = _links(evidence)
+    near = _near(links[evidence.by_triple], len(evidence.start) - 1, evidence.first_near_kind)
+    return _laid_out([links, near], evidence.worth, evidence.weights)
 
 
 def fit(train: np.ndarray, relations: int, mentioned: np.ndarray, trained: np.ndarray, weight: float) -> Evidence:
@@ -102,7 +102,7 @@ def fit(train: np.ndarray, relations: int, mentioned: np.ndarray, trained: np.nd
     among_trained = _own(mentioned[trained[mentioned[:, ::2]].all(1)], trained, worth)
     counted = _laid_out([_by_crowd(facts, trained, 0), *among_trained], worth, weights, shadow=False)
     worth = np.log1p(_confidence(counted, facts) / _FLOOR, dtype=np.float32)
-    worth[:, -NEAR_LEVELS - 1 : -1] = np.log1p(_NEAR_LIMITS / _NEAR_LIMITS[0])[:, None]
+    worth[:, NEAR] = np.log1p(_NEAR_LIMITS / _NEAR_LIMITS[0])[:, None]
     worth[:, -1] = BARRED * ~np.isin(np.arange(rows) % relations, train[loops, 1])[:, None]
     return with_mentions(dataclasses.replace(counted, worth=worth), mentioned, trained)
 
