@@ -62,8 +62,7 @@ def _mention_stand_in(given: Given, config: Config, model: Model) -> None:
     ):
         command = _command("features", given.only("data", "images", "feature_dir") | {"preset": "paper"})
         log.info(
-            "Images: %s features stand in for AlexNet's. "
-            "This computes AlexNet's, which runs in a new --workdir then use:\n  %s\n",
+            "Images: %s features stand in for AlexNet's. To switch, run this, then train in a new --workdir:\n  %s\n",
             encoder.name,
             command,
         )
