@@ -9,11 +9,11 @@ import numpy as np
 from job import Job, pixels, timed, until
 
 from mkge_jax import presets, sharding
-from mkge_jax.encoders import frozen, identity
-from mkge_jax.encoders.extraction import Inputs
-from mkge_jax.evaluation.ranking import Ranker
-from mkge_jax.model.score import Params
-from mkge_jax.model.scorer import Scorer
+from mkge_jax.embedding.score import Params
+from mkge_jax.embedding.scorer import Scorer
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.pretrained import frozen, identity
+from mkge_jax.retrieval.ranking import Ranker
 from mkge_jax.training import state, step
 
 WN18RR = (40_943, 86_835)
@@ -132,7 +132,7 @@ def large(job: Job) -> dict[str, Any]:
 
 
 def loading(job: Job) -> dict[str, Any]:
-    from mkge_jax.data.sources import load_graph
+    from mkge_jax.io.sources import load_graph
 
     started = time.perf_counter()
     graph = load_graph(f"{job.folder}/triples.tsv")

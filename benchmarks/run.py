@@ -99,8 +99,8 @@ GPU_ONLY = ("ranking-l1", "ranking-l2", "large")
 
 
 def write_graph(job: Job, source: str) -> dict[str, Any]:
-    from mkge_jax.data.sources import load_graph
-    from mkge_jax.encoders import vocabulary
+    from mkge_jax.io.sources import load_graph
+    from mkge_jax.modalities import vocabulary
 
     graph = load_graph(source)
     tokens = vocabulary.encode(graph.texts, vocabulary.build(graph.texts, graph.trained, 128, "")[0], 128).values

@@ -14,8 +14,8 @@ import wordnet_source
 from PIL import Image, ImageDraw
 from wordnet_source import Synset
 
-from mkge_jax.data import named, sources
-from mkge_jax.encoders import extraction, identity, store
+from mkge_jax.io import named, sources
+from mkge_jax.pretrained import extraction, identity, store
 
 SYNSETS = 3200
 

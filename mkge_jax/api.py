@@ -2,14 +2,13 @@
 
 # ruff: noqa: F401
 from mkge_jax.config import Config
-from mkge_jax.data.entity_files import Entity
-from mkge_jax.data.graph import Graph
-from mkge_jax.data.sources import load_graph
+from mkge_jax.embedding.score import Params, score_fn
+from mkge_jax.embedding.views import encode_text, project_images
 from mkge_jax.errors import UserError
 from mkge_jax.evaluation.protocol import evaluate
-from mkge_jax.model.score import Params, score_fn
+from mkge_jax.graph.graph import Entity, Graph
+from mkge_jax.io.sources import load_graph
 from mkge_jax.model.trained import Model
-from mkge_jax.model.views import encode_text, project_images
 from mkge_jax.pipeline import Result, train
 from mkge_jax.presets import configure
 from mkge_jax.serving.export import export

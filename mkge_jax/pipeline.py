@@ -9,12 +9,12 @@ from jax.sharding import Mesh
 
 from mkge_jax import files, sharding
 from mkge_jax.config import Config
-from mkge_jax.data.graph import Graph
-from mkge_jax.data.summary import summarise
-from mkge_jax.encoders import features
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.evaluation.protocol import evaluate
+from mkge_jax.graph.graph import Graph
+from mkge_jax.io.summary import summarise
 from mkge_jax.model.trained import Model
+from mkge_jax.pretrained import features
 from mkge_jax.report import logs, page
 from mkge_jax.serving import new_entities, storage
 from mkge_jax.training.checkpoint import Checkpoints

@@ -4,8 +4,8 @@ import dataclasses
 from typing import Any
 
 from mkge_jax.config import Config
-from mkge_jax.data.graph import Graph
 from mkge_jax.errors import UserError
+from mkge_jax.graph.graph import Graph
 
 PAPER: dict[str, Any] = {
     "interaction": "transe",

@@ -10,8 +10,8 @@ import filelock
 
 from mkge_jax import files, sharding
 from mkge_jax.config import Config, as_text
-from mkge_jax.encoders.identity import Identity
 from mkge_jax.errors import UserError
+from mkge_jax.pretrained.identity import Identity
 from mkge_jax.serving.storage import MODEL_FILE
 
 _FREE_SETTINGS = ("epochs", "text_encoder", "image_encoder", "image_weights")

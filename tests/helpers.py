@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from mkge_jax.config import Config
-from mkge_jax.data.graph import Graph
-from mkge_jax.encoders.extraction import Inputs
-from mkge_jax.model.score import Params
-from mkge_jax.model.scorer import Scorer
+from mkge_jax.embedding.score import Params
+from mkge_jax.embedding.scorer import Scorer
+from mkge_jax.graph.graph import Graph
+from mkge_jax.graph.inputs import Inputs
 
 ROOT = Path(__file__).parents[1]
 BENCHMARKS = Path(os.environ.get("MKGE_BENCHMARKS", ROOT.parent / "shared/data"))

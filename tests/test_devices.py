@@ -15,8 +15,8 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 import mkge_jax
 from mkge_jax import presets, sharding
-from mkge_jax.encoders import alexnet, frozen
-from mkge_jax.evaluation import ranking
+from mkge_jax.pretrained import alexnet, frozen
+from mkge_jax.retrieval import ranking
 from mkge_jax.training import state, step
 from mkge_jax.training.checkpoint import Checkpoints
 from mkge_jax.training.fit import Fitting

@@ -11,8 +11,8 @@ from PIL import Image
 
 import mkge_jax
 from mkge_jax import UserError, files
-from mkge_jax.data import named
-from mkge_jax.encoders import features, frozen, identity, store, torch_files
+from mkge_jax.io import named, picture_decoding
+from mkge_jax.pretrained import features, frozen, identity, store, torch_files
 
 torch = pytest.importorskip("torch", reason="needs the `reference` extra")
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -146,10 +146,10 @@ def test_dinov2_matches_transformers_and_the_bundled_features():
         expected = transformers.AutoModel.from_pretrained(folder)(**inputs).pooler_output.numpy()
     graph = mkge_jax.load_graph("wordnet")
     data = next(iter(graph.pictures.values()))[0].read()
-    crops = [frozen.crop(image, encoder) for image in (picture(), mkge_jax.data.images.decode(data))]
+    crops = [frozen.crop(image, encoder) for image in (picture(), mkge_jax.io.picture_decoding.decode(data))]
     result = frozen.ImageEncoder(encoder)(crops)
     np.testing.assert_allclose(result[:1], expected, atol=1e-3)
-    (shipped,) = store.Store(graph.shipped_features, encoder).read({mkge_jax.data.images.content_key(data)}).values()
+    (shipped,) = store.Store(graph.shipped_features, encoder).read({picture_decoding.content_key(data)}).values()
     np.testing.assert_allclose(result[1], shipped, rtol=1e-3, atol=1e-3)
 
 

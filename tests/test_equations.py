@@ -8,8 +8,8 @@ import reference
 
 import mkge_jax
 from mkge_jax import presets, sharding
-from mkge_jax.model.interactions import INTERACTIONS
-from mkge_jax.model.views import Encoders
+from mkge_jax.embedding.interactions import INTERACTIONS
+from mkge_jax.embedding.views import Encoders
 from mkge_jax.training import state, step
 from mkge_jax.training.fit import Fitting
 

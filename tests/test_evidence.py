@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from mkge_jax.config import Config
-from mkge_jax.model import evidence, links, mentions
+from mkge_jax.rules import evidence, links, mentions
 
 
 def test_mentions_and_their_kinds():

@@ -8,7 +8,7 @@ from helpers import labelled
 from test_reading import FACTS, TSV, read, write
 
 from mkge_jax import UserError, load_graph
-from mkge_jax.data import word_vectors
+from mkge_jax.io import word_vectors
 
 
 def folder(tmp_path, **files):

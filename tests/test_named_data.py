@@ -11,8 +11,8 @@ from helpers import labelled, write_picture
 from tensorboardX.record_writer import RecordWriter
 
 from mkge_jax import UserError, load_graph
-from mkge_jax.data import images, named
 from mkge_jax.data.tfds_builder import Wn9Img
+from mkge_jax.io import named, picture_decoding
 
 FILES = {
     "train.txt": "n01\tn02\t_hypernym\r\nn02\tn03\t_hypernym\r\nn03\tn01\t_hyponym\r\n",
@@ -129,7 +129,7 @@ def test_any_tfds_triples_with_tfds_pictures(tmp_path, monkeypatch, tfrecords):
     assert labelled(graph, "train") == set(facts) and labelled(graph, "valid") == {("a", "r", "c")}
     ((entity, own),) = graph.pictures.items()
     assert graph.entities[entity] == "c" and len(own) == 10
-    assert np.asarray(images.decode(own[0].read()))[0, 0].tolist() == [255, 0, 0]
+    assert np.asarray(picture_decoding.decode(own[0].read()))[0, 0].tolist() == [255, 0, 0]
     for name, message in (("absent", "No prepared TFDS"), ("photos", "lhs, relation and rhs")):
         with pytest.raises(UserError, match=message):
             load_graph(f"tfds:{name}")

@@ -9,11 +9,11 @@ from helpers import encoded, write_picture
 from PIL import Image
 
 from mkge_jax import UserError, load_graph
-from mkge_jax.data import images
-from mkge_jax.data.summary import summarise
-from mkge_jax.encoders import extraction, frozen
-from mkge_jax.encoders.identity import PINNED, Identity
-from mkge_jax.encoders.store import Store
+from mkge_jax.io import picture_decoding
+from mkge_jax.io.summary import summarise
+from mkge_jax.pretrained import extraction, frozen
+from mkge_jax.pretrained.identity import PINNED, Identity
+from mkge_jax.pretrained.store import Store
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ from mkge_jax.encoders.store import Store
     ],
 )
 def test_every_mode_becomes_rgb(image, kind, options, colour):
-    pixels = frozen.crop(images.decode(encoded(image, kind, **options)), PINNED["dinov2"])
+    pixels = frozen.crop(picture_decoding.decode(encoded(image, kind, **options)), PINNED["dinov2"])
     assert pixels.shape == (224, 224, 3)
     np.testing.assert_allclose(pixels.mean((0, 1)), colour, atol=2)
 
@@ -42,14 +42,14 @@ def test_exif_rotation_is_applied():
     image, exif = Image.new("RGB", (40, 20), "white"), Image.Exif()
     image.paste("black", (0, 0, 20, 20))
     exif[0x0112] = 6
-    upright = images.decode(encoded(image, "JPEG", exif=exif))
+    upright = picture_decoding.decode(encoded(image, "JPEG", exif=exif))
     assert upright.size == (20, 40) and upright.getpixel((10, 5))[0] < 10
 
 
 def test_too_many_pixels_are_refused(monkeypatch):
-    monkeypatch.setattr(images, "MAX_PIXELS", 99)
+    monkeypatch.setattr(picture_decoding, "MAX_PIXELS", 99)
     with pytest.raises(ValueError, match="pixels"):
-        images.decode(encoded(Image.new("L", (10, 10))))
+        picture_decoding.decode(encoded(Image.new("L", (10, 10))))
 
 
 @pytest.fixture

@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 import mkge_jax
 from mkge_jax import sharding
+from mkge_jax.embedding.interactions import INTERACTIONS
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.evaluation import metrics
-from mkge_jax.evaluation.ranking import Ranker, default_method, rank_relations
-from mkge_jax.model import links, mentions
-from mkge_jax.model.interactions import INTERACTIONS
+from mkge_jax.retrieval.ranking import Ranker, default_method, rank_relations
+from mkge_jax.rules import links, mentions
 
 
 def check(params, triples, known, score_of, method="portable", devices=1):

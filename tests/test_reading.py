@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mkge_jax import UserError, load_graph
-from mkge_jax.data import feature_files, tables, word_vectors, words
-from mkge_jax.data.summary import summarise
+from mkge_jax.graph import words
+from mkge_jax.io import feature_files, tables, word_vectors
+from mkge_jax.io.summary import summarise
 
 FACTS = [
     ("dog", "is_a", "animal"),

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.config import Config
-from mkge_jax.data import triples as sets
+from mkge_jax.graph import triples as sets
 from mkge_jax.training import loop, rows, sampling, step
 from mkge_jax.training.fit import Fitting
 

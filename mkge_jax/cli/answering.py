@@ -6,16 +6,17 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from mkge_jax.cli import query_files
 from mkge_jax.cli.parsing import Given
-from mkge_jax.data import entity_files
-from mkge_jax.data.entity_files import Entity
-from mkge_jax.encoders import identity
 from mkge_jax.errors import UserError
+from mkge_jax.graph.graph import Entity
+from mkge_jax.io import entity_files
 from mkge_jax.model.trained import Model
+from mkge_jax.pretrained import identity
 from mkge_jax.progress import clipped
 from mkge_jax.report import tables
 from mkge_jax.serving import export as exporting
-from mkge_jax.serving import new_entities, query_files, storage
+from mkge_jax.serving import new_entities, storage
 from mkge_jax.serving import predict as serving
 from mkge_jax.workdir import Workdir
 

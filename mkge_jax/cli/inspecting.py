@@ -3,8 +3,8 @@
 import json
 
 from mkge_jax.cli.parsing import Given
-from mkge_jax.data.sources import load_graph
-from mkge_jax.data.summary import summarise
+from mkge_jax.io.sources import load_graph
+from mkge_jax.io.summary import summarise
 from mkge_jax.report import tables
 
 

@@ -8,13 +8,13 @@ import numpy as np
 from mkge_jax import files, pipeline, presets, sharding
 from mkge_jax.cli.parsing import Given
 from mkge_jax.config import Config, as_flags
-from mkge_jax.data.graph import Graph
-from mkge_jax.data.sources import load_graph
-from mkge_jax.encoders import features as frozen_features
 from mkge_jax.errors import UserError
 from mkge_jax.evaluation import protocol
 from mkge_jax.experiments import paper, search
+from mkge_jax.graph.graph import Graph
+from mkge_jax.io.sources import load_graph
 from mkge_jax.model.trained import Model
+from mkge_jax.pretrained import features as frozen_features
 from mkge_jax.progress import log, some
 from mkge_jax.report import tables
 from mkge_jax.serving import storage

@@ -1,1 +1,1 @@
-"""From files to a `Graph`. Nothing here imports JAX."""
+"""The bundled WordNet graph, and the TFDS builder of WN9-IMG."""

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import tensorflow_datasets as tfds
 
-from mkge_jax.data import images, sources
-from mkge_jax.data.graph import Graph
 from mkge_jax.files import PathLike
+from mkge_jax.graph.graph import Graph
+from mkge_jax.io import picture_decoding, sources
 
 _Examples = Iterator[tuple[int, dict[str, Any]]]
 
@@ -58,5 +58,5 @@ def _example(**given: Any) -> dict[str, Any]:
 
 def _entities(graph: Graph) -> _Examples:
     for key, label in enumerate(graph.entities):
-        files = [picture.read() for picture in graph.pictures.get(key, [])[: images.MAX_PER_ENTITY]]
+        files = [picture.read() for picture in graph.pictures.get(key, [])[: picture_decoding.MAX_PER_ENTITY]]
         yield (key, _example(head=label, name=graph.names[key], description=graph.descriptions[key], images=files))

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 from jax.sharding import Mesh
 
-from mkge_jax.data import triples as sets
+from mkge_jax.embedding.score import Params
 from mkge_jax.errors import UserError
-from mkge_jax.evaluation import metrics, ranking
-from mkge_jax.model import links
-from mkge_jax.model.evidence import BARRING, LINKS, NEIGHBOURS, Evidence
-from mkge_jax.model.score import Params
+from mkge_jax.evaluation import metrics
+from mkge_jax.graph import triples as sets
 from mkge_jax.model.trained import MIXED_VIEWS, Model
+from mkge_jax.retrieval import ranking
+from mkge_jax.rules import links
+from mkge_jax.rules.evidence import BARRING, LINKS, NEIGHBOURS, Evidence
 
 MAX_VALIDATION = 5000
 """Triples that choices are made on. Larger splits are sampled."""

@@ -10,9 +10,9 @@ import numpy as np
 from etils import epath
 
 from mkge_jax import files, pipeline, presets
-from mkge_jax.data.graph import Graph
 from mkge_jax.errors import UserError
 from mkge_jax.experiments import published
+from mkge_jax.graph.graph import Graph
 from mkge_jax.progress import log
 from mkge_jax.report.tables import Table
 

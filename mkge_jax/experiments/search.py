@@ -7,8 +7,8 @@ from typing import Any
 
 from mkge_jax import files, pipeline, presets
 from mkge_jax.config import as_flags
-from mkge_jax.data.graph import Graph
 from mkge_jax.errors import NonFiniteError, UserError
+from mkge_jax.graph.graph import Graph
 from mkge_jax.progress import log
 from mkge_jax.workdir import Workdir
 

@@ -11,15 +11,15 @@ import numpy as np
 
 from mkge_jax import sharding
 from mkge_jax.config import Config
-from mkge_jax.data import triples
-from mkge_jax.encoders.extraction import Inputs
-from mkge_jax.encoders.identity import Identity
+from mkge_jax.embedding import views
+from mkge_jax.embedding.score import Params
+from mkge_jax.embedding.scorer import FUSED, Scorer, Term
 from mkge_jax.errors import UserError
-from mkge_jax.model import views
-from mkge_jax.model.evidence import Evidence
-from mkge_jax.model.labels import Labels
-from mkge_jax.model.score import Params
-from mkge_jax.model.scorer import FUSED, Scorer, Term
+from mkge_jax.graph import triples
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.graph.labels import Labels
+from mkge_jax.pretrained.identity import Identity
+from mkge_jax.rules.evidence import Evidence
 
 SINGLE_VIEWS = {"SR": "structure", "TR": "text", "IR": "image"}
 MIXED_VIEWS = {"STR": "text", "SIR": "image"}

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from mkge_jax.data import images
-from mkge_jax.data.graph import Graph
+from mkge_jax.graph.graph import Graph
+from mkge_jax.io import picture_decoding
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import clipped
 
@@ -17,10 +17,10 @@ _POINTS, _MAP_SIZE, _CELL = 1500, (900, 560), 56
 
 def thumbnail(graph: Graph, entity: int) -> str:
     """The entity's first good picture as a `data:` address, or nothing."""
-    for picture in graph.pictures.get(entity, [])[: images.MAX_PER_ENTITY]:
+    for picture in graph.pictures.get(entity, [])[: picture_decoding.MAX_PER_ENTITY]:
         try:
-            image = images.decode(picture.read())
-        except images.BAD_IMAGE:
+            image = picture_decoding.decode(picture.read())
+        except picture_decoding.BAD_IMAGE:
             continue
         image.thumbnail((96, 96))
         encoded = io.BytesIO()

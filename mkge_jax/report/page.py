@@ -7,11 +7,11 @@ import jinja2
 import numpy as np
 
 from mkge_jax.config import as_text
-from mkge_jax.data import triples as sets
-from mkge_jax.data.graph import Graph
-from mkge_jax.model import evidence
+from mkge_jax.graph import triples as sets
+from mkge_jax.graph.graph import Graph
 from mkge_jax.model.trained import Model
 from mkge_jax.report import figures, tables
+from mkge_jax.rules import evidence
 from mkge_jax.serving import predict
 from mkge_jax.training.loop import History
 

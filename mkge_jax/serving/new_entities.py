@@ -7,16 +7,17 @@ from pathlib import Path
 import numpy as np
 
 from mkge_jax import files
-from mkge_jax.data import pictures
-from mkge_jax.data.entity_files import Entity
-from mkge_jax.data.graph import entity_text
-from mkge_jax.encoders import extraction, features, vocabulary
-from mkge_jax.encoders.extraction import Inputs
-from mkge_jax.encoders.store import Store
 from mkge_jax.errors import UserError
-from mkge_jax.model import links, mentions, trained
+from mkge_jax.graph.graph import Entity, entity_text
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.io import picture_files
+from mkge_jax.modalities import vocabulary
+from mkge_jax.model import trained
 from mkge_jax.model.trained import Model
+from mkge_jax.pretrained import extraction, features
+from mkge_jax.pretrained.store import Store
 from mkge_jax.progress import some
+from mkge_jax.rules import links, mentions
 
 
 def _store(model: Model, modality: str, feature_dir: files.PathLike | None) -> Store:
@@ -37,7 +38,9 @@ def _text(model: Model, texts: Sequence[str], feature_dir: files.PathLike | None
 
 
 def _images(model: Model, paths: Sequence[Sequence[files.PathLike]], feature_dir: files.PathLike | None) -> Inputs:
-    found = {row: [pictures.from_file(Path(path).expanduser()) for path in own] for row, own in enumerate(paths) if own}
+    found = {
+        row: [picture_files.from_file(Path(path).expanduser()) for path in own] for row, own in enumerate(paths) if own
+    }
     inputs, skipped, _ = extraction.image_features(len(paths), found, _store(model, "image", feature_dir))
     if skipped:
         raise UserError(f"Cannot use {some(skipped)}.")

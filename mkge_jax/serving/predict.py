@@ -9,11 +9,11 @@ import jax
 import numpy as np
 
 from mkge_jax import sharding
-from mkge_jax.data import triples as sets
+from mkge_jax.embedding.interactions import Relation
+from mkge_jax.embedding.score import relation_scores, score_fn
+from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.errors import NonFiniteError, UserError
-from mkge_jax.model.interactions import Relation
-from mkge_jax.model.score import relation_scores, score_fn
-from mkge_jax.model.scorer import Scorer, Views
+from mkge_jax.graph import triples as sets
 from mkge_jax.model.trained import Model
 
 _SHORTLIST = 10

@@ -10,13 +10,13 @@ from flax import traverse_util
 
 from mkge_jax import files
 from mkge_jax.config import Config
-from mkge_jax.data.graph import SPLITS
-from mkge_jax.encoders.extraction import Inputs
-from mkge_jax.encoders.identity import Identity
+from mkge_jax.embedding.views import Encoders
 from mkge_jax.errors import UserError
-from mkge_jax.model.evidence import Evidence
+from mkge_jax.graph.graph import SPLITS
+from mkge_jax.graph.inputs import Inputs
 from mkge_jax.model.trained import Model
-from mkge_jax.model.views import Encoders
+from mkge_jax.pretrained.identity import Identity
+from mkge_jax.rules.evidence import Evidence
 
 FORMAT = 1
 MODEL_FILE = "model.safetensors"

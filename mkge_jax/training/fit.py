@@ -8,15 +8,17 @@ import numpy as np
 from jax.sharding import Mesh
 
 from mkge_jax.config import Config
-from mkge_jax.data import triples
-from mkge_jax.data.graph import SPLITS, Graph
-from mkge_jax.encoders import vocabulary
-from mkge_jax.encoders.extraction import Inputs
-from mkge_jax.encoders.identity import Identity
+from mkge_jax.embedding import views
 from mkge_jax.errors import UserError
 from mkge_jax.evaluation.protocol import Validation
-from mkge_jax.model import links, mentions, trained, views
+from mkge_jax.graph import triples
+from mkge_jax.graph.graph import SPLITS, Graph
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities import vocabulary
+from mkge_jax.model import trained
+from mkge_jax.pretrained.identity import Identity
 from mkge_jax.progress import log
+from mkge_jax.rules import links, mentions
 from mkge_jax.training import loop
 from mkge_jax.training.checkpoint import Checkpoints
 from mkge_jax.training.state import Problem

@@ -7,9 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from mkge_jax.config import Config
-from mkge_jax.model import similarity
-from mkge_jax.model.interactions import Relation
-from mkge_jax.model.scorer import Scorer, Views
+from mkge_jax.embedding import similarity
+from mkge_jax.embedding.interactions import Relation
+from mkge_jax.embedding.scorer import Scorer, Views
 
 
 class Encoded(NamedTuple):

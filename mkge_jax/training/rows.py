@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import optax
 
 from mkge_jax import sharding
-from mkge_jax.model import similarity
+from mkge_jax.embedding import similarity
 
 
 def update(

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.config import Config
-from mkge_jax.data import triples
+from mkge_jax.graph import triples
 
 _BLOCK_TRIPLES = 2**17
 

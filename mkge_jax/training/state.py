@@ -13,11 +13,11 @@ from jax.sharding import Mesh, NamedSharding
 
 from mkge_jax import sharding
 from mkge_jax.config import Config
-from mkge_jax.encoders import text_cnn
-from mkge_jax.encoders.extraction import Inputs
-from mkge_jax.encoders.projection import Projection
-from mkge_jax.model import similarity
-from mkge_jax.model.interactions import INTERACTIONS
+from mkge_jax.embedding import similarity
+from mkge_jax.embedding.interactions import INTERACTIONS
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities import text_cnn
+from mkge_jax.modalities.projection import Projection
 from mkge_jax.training import sampling
 
 TABLES = ("structure", "words")

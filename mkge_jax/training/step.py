@@ -16,8 +16,8 @@ import optax
 
 from mkge_jax import sharding
 from mkge_jax.config import Config
-from mkge_jax.encoders import text_cnn
-from mkge_jax.model import similarity, views
+from mkge_jax.embedding import similarity, views
+from mkge_jax.modalities import text_cnn
 from mkge_jax.training import losses, rows, sampling
 from mkge_jax.training.state import DATA_SPECS, TABLES, Data, Problem, State, abstract, optimizer, specs
 

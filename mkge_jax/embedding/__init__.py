@@ -1,0 +1,1 @@
+"""The first stage: interactions, fusion and `score_fn`."""

@@ -1,1 +1,0 @@
-"""From descriptions and pictures to vectors."""

@@ -1,0 +1,133 @@
+"""A knowledge graph in memory: labels, three splits of triples, descriptions and pictures."""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from mkge_jax.graph.triples import occurring
+
+SPLITS = ("train", "valid", "test")
+
+
+@dataclasses.dataclass(frozen=True)
+class Picture:
+    """An image file that has been found but not read."""
+
+    name: str
+    read: Callable[[], bytes]
+
+
+@dataclasses.dataclass(frozen=True)
+class Entity:
+    """What is known of an entity apart from its triples. `numbers` holds its numeric attributes by name."""
+
+    name: str = ""
+    description: str = ""
+    images: tuple[Path, ...] = ()
+    kind: str = ""
+    numbers: Mapping[str, float] = dataclasses.field(default_factory=dict)
+
+    def merged(self, other: "Entity") -> "Entity":
+        images = tuple(dict.fromkeys(self.images + other.images))
+        return Entity(
+            other.name or self.name,
+            other.description or self.description,
+            images,
+            other.kind or self.kind,
+            {**self.numbers, **other.numbers},
+        )
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Attributes:
+    """Numbers and dates of entities. Entity `entity[i]` has `value[i]` for the attribute `names[attribute[i]]`.
+
+    An entity has at most one value for an attribute. A date is a year with a fraction.
+    """
+
+    names: Sequence[str] = ()
+    entity: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
+    attribute: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
+    value: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.float64))
+
+
+@dataclasses.dataclass
+class Origin:
+    """What was understood while reading, for `inspect` and the report."""
+
+    files: list[str] = dataclasses.field(default_factory=list)
+    columns: str = ""
+    duplicates: int = 0
+    overlap: int = 0
+    skipped: list[str] = dataclasses.field(default_factory=list)
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Graph:
+    """Triples are `int32[n, 3]` as (head, relation, tail), indexing `entities` and `relations`.
+
+    Attributes:
+        names: one for each entity, empty where there is none; `descriptions` likewise.
+        pictures: by entity index, in a stable order.
+        feature_files: ready-made features, by modality.
+        shipped_features: a read-only feature store that came with the data.
+        kinds: one for each entity, empty where there is none; or no entry at all if no entity has a kind.
+        false_triples: by split, the triples that the data marks as false. They are never facts.
+        held_out: the splits that we took from the user's triples, as opposed to those that the data came with.
+    """
+
+    entities: Sequence[str]
+    relations: Sequence[str]
+    train: np.ndarray
+    valid: np.ndarray
+    test: np.ndarray
+    names: Sequence[str]
+    descriptions: Sequence[str]
+    pictures: Mapping[int, Sequence[Picture]] = dataclasses.field(default_factory=dict)
+    feature_files: Mapping[str, Path] = dataclasses.field(default_factory=dict)
+    shipped_features: Path | None = None
+    origin: Origin = dataclasses.field(default_factory=Origin)
+    kinds: Sequence[str] = ()
+    attributes: Attributes = dataclasses.field(default_factory=Attributes)
+    false_triples: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    held_out: tuple[str, ...] = ()
+
+    @property
+    def triples(self) -> np.ndarray:
+        """Every known fact."""
+        return np.concatenate([self.train, self.valid, self.test])
+
+    @property
+    def texts(self) -> list[str]:
+        return [entity_text(*pair) for pair in zip(self.names, self.descriptions, strict=True)]
+
+    @property
+    def modalities(self) -> tuple[str, ...]:
+        present = {
+            "structure": True,
+            "text": any(self.names) or any(self.descriptions) or "text" in self.feature_files,
+            "image": bool(self.pictures) or "image" in self.feature_files,
+        }
+        return tuple(name for name, there in present.items() if there)
+
+    @property
+    def trained(self) -> np.ndarray:
+        """`bool[entities]`: whether the entity occurs in a training triple."""
+        return occurring(self.train, len(self.entities))
+
+    def fingerprint(self) -> dict[str, str]:
+        """A digest of each part, so that a change can be named."""
+        labels = {"entities": list(self.entities), "relations": list(self.relations), "texts": self.texts}
+        parts = {name: json.dumps(value).encode() for name, value in labels.items()}
+        parts |= {f"{split} triples": getattr(self, split).astype("<i4").tobytes() for split in SPLITS}
+        return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in parts.items()}
+
+
+def entity_text(name: str, description: str) -> str:
+    """What the text encoders read."""
+    return f"{name}: {description}" if name and description else name or description

@@ -1,0 +1,1 @@
+"""Reading graphs, descriptions, pictures and features from files and from memory."""

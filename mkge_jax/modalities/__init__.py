@@ -1,0 +1,1 @@
+"""The kinds of information that give an entity a vector."""

@@ -1,0 +1,1 @@
+"""Frozen encoders of text and pictures, and the store of their features."""

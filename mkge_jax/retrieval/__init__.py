@@ -1,0 +1,1 @@
+"""Finding the best candidates among all entities, and counting ranks."""
