@@ -2,83 +2,131 @@
 
 import dataclasses
 import hashlib
+import json
 import os
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import Any
 
 from mkge_jax import files
 from mkge_jax.errors import UserError
+from mkge_jax.pretrained import hub
 
 ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
-ALEXNET_SHA256 = "7be5be79"
-"""torchvision publishes only the start of the digest."""
+ALEXNET_SHA256 = "7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02"
+FUNCTION = "function"
 
-_MODEL_FILES = ["*.json", "model.safetensors"]
+EncoderFunction = Callable[[list[Any]], Any]
+"""A user's own encoder: a list of strings, or of RGB Pillow images, to an array `[items, width]`."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
     """An encoder. Two are equal if they compute the same features, wherever their files lie.
 
+    Functions are the exception: all that is known of one is its name.
+
     Attributes:
-        name: `alexnet`, a hub id, `folder`, or `ready-made` for features that came in a file.
-        version: the hub commit, or a digest of the files.
+        name: `alexnet`, a hub id, `folder`, `function`, or `ready-made` for features that came in a file.
+        version: the hub commit, a digest of the files, or the function's name.
         location: the local file or folder, if it was not downloaded.
+        prompt: what is put before every text, such as e5's `query: `.
+        tower: `text` for the text tower of a model that also encodes pictures.
+        function: the user's own encoder. It is not stored, so an identity that was read back lacks it.
     """
 
     name: str
     version: str
     location: str = dataclasses.field(default="", compare=False)
+    prompt: str = ""
+    tower: str = ""
+    function: EncoderFunction | None = dataclasses.field(default=None, compare=False, repr=False)
 
     def __str__(self) -> str:
-        return f"{self.name}@{self.version[:8]}"
+        model = f"the function {self.version}" if self.is_function else f"{self.name}@{self.version[:8]}"
+        return f"{model} with the prompt {self.prompt!r}" if self.prompt else model
+
+    @property
+    def is_function(self) -> bool:
+        return self.name == FUNCTION
 
     @property
     def slug(self) -> str:
-        return re.sub(r"[^\w.-]+", "-", f"{self.name.split('/')[-1]}-{self.version[:12]}")
+        """The name of the folder that holds this encoder's features."""
+        parts = [self.name.split("/")[-1], self.version[:12]]
+        if self.tower:
+            parts.append(self.tower)
+        if self.prompt:
+            parts.append(hashlib.sha256(self.prompt.encode()).hexdigest()[:8])
+        return re.sub(r"[^\w.-]+", "-", "-".join(parts))
+
+    def to_json(self) -> dict[str, str]:
+        """The record to store, which `json.dumps` accepts."""
+        record = {"name": self.name, "version": self.version, "location": self.location}
+        return record | {name: value for name, value in (("prompt", self.prompt), ("tower", self.tower)) if value}
+
+    @classmethod
+    def from_json(cls, record: Mapping[str, str]) -> "Identity":
+        """The identity of a record from this release or an earlier one."""
+        return cls(
+            name=record["name"],
+            version=record["version"],
+            location=record.get("location", ""),
+            prompt=record.get("prompt", ""),
+            tower=record.get("tower", ""),
+        )
 
 
 PINNED = {
     "dinov2": Identity("facebook/dinov2-small", "ed25f3a31f01632728cabb09d1542f84ab7b0056"),
     "minilm": Identity("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41"),
+    "siglip": Identity("google/siglip-base-patch16-224", "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed"),
 }
 
 
-def resolve(name: str, weights: str = "") -> Identity:
-    """Only a hub id other than the pinned ones needs the network to be resolved."""
+def resolve(name: str | EncoderFunction, weights: str = "", prompt: str = "") -> Identity:
+    """The identity of an encoder. Only a hub id other than the pinned ones needs the network to be resolved.
+
+    Args:
+        name: `alexnet`, a key of `PINNED`, a hub id, a folder, or a function.
+        weights: a file with AlexNet's weights, in place of the published ones.
+        prompt: what to put before every text. If it is empty, the model's own default prompt is used.
+    """
+    if callable(name):
+        return Identity(FUNCTION, getattr(name, "__name__", type(name).__name__), prompt=prompt, function=name)
+    if not isinstance(name, str | os.PathLike):
+        raise UserError(f"An encoder is a name, a folder or a function, not {type(name).__name__}.")
     if name == "alexnet":
-        if not weights:
-            return Identity(name, ALEXNET_SHA256)
-        path = Path(weights).expanduser().absolute()
-        if not path.is_file():
-            raise UserError(f"--image_weights: {path} does not exist.")
-        digest = files.sha256(path)
-        return Identity(name, ALEXNET_SHA256 if digest.startswith(ALEXNET_SHA256) else digest[:16], str(path))
+        return _alexnet(weights)
     for short, pinned in PINNED.items():
         if name in (short, pinned.name):
-            return pinned
-    path = Path(name).expanduser().absolute()
-    if path.is_dir():
-        parts = sorted(file for pattern in _MODEL_FILES for file in path.rglob(pattern))
-        digest = hashlib.sha256("".join(map(files.sha256, parts)).encode()).hexdigest()
-        return Identity("folder", digest[:16], str(path))
-    return Identity(name, _snapshot(name, None).name)
+            return dataclasses.replace(pinned, prompt=prompt)
+    folder = Path(name).expanduser().absolute()
+    if folder.is_dir():
+        return Identity("folder", _digest(folder), str(folder), prompt or _default_prompt(folder))
+    folder = hub.snapshot(str(name), None)
+    return Identity(str(name), folder.name, prompt=prompt or _default_prompt(folder))
+
+
+def text_tower(pictures: Identity) -> Identity | None:
+    """The text encoder whose features share a space with this picture encoder's, if there is one."""
+    if pictures == PINNED["siglip"]:
+        return dataclasses.replace(pictures, tower="text")
+    has_a_folder = pictures.name == "folder" or "/" in pictures.name
+    if not has_a_folder or pictures == PINNED["dinov2"]:
+        return None
+    if read_json(weights(pictures) / "config.json").get("model_type") != "siglip":
+        return None
+    return dataclasses.replace(pictures, tower="text")
 
 
 def weights(identity: Identity) -> Path:
     """The weights file of AlexNet, or the folder of another encoder, downloaded if need be."""
     if identity.location:
-        is_alexnet = identity.name == "alexnet"
-        if not os.path.exists(identity.location) or identity != resolve(
-            "alexnet" if is_alexnet else identity.location, identity.location
-        ):
-            flag = "--image_weights" if is_alexnet else "--text_encoder or --image_encoder"
-            raise UserError(
-                f"The weights of {identity} are no longer at {identity.location}. Give their place with {flag}."
-            )
-        return Path(identity.location)
+        return _local_weights(identity)
     if identity.name != "alexnet":
-        return _snapshot(identity.name, identity.version)
+        return hub.snapshot(identity.name, identity.version)
     try:
         return files.download(ALEXNET_URL, files.cache_dir() / Path(ALEXNET_URL).name, ALEXNET_SHA256)
     except ConnectionError as error:
@@ -87,17 +135,41 @@ def weights(identity: Identity) -> Path:
         ) from error
 
 
-def _snapshot(name: str, commit: str | None) -> Path:
-    import huggingface_hub
-
-    cached = commit and huggingface_hub.try_to_load_from_cache(name, "model.safetensors", revision=commit)
-    if isinstance(cached, str):
-        return Path(cached).parent
+def read_json(path: Path) -> Any:
+    """The contents of one of a model's files, or an empty dict where it has no such file."""
     try:
-        folder = huggingface_hub.snapshot_download(name, revision=commit, allow_patterns=_MODEL_FILES)
-    except Exception as error:  # The hub client lets its HTTP library's errors through.
-        raise UserError(
-            f"The encoder {name!r} is not a folder, and could not be fetched from the Hugging Face hub "
-            f"({type(error).__name__}). Check the name, or download it elsewhere and give its folder."
-        ) from error
-    return Path(folder)
+        return json.loads(path.read_bytes()) if path.exists() else {}
+    except ValueError as error:
+        raise UserError(f"{path} is not valid JSON ({error}). Fetch the encoder again.") from error
+
+
+def _alexnet(weights: str) -> Identity:
+    published = ALEXNET_SHA256[:8]
+    if not weights:
+        return Identity("alexnet", published)
+    path = Path(weights).expanduser().absolute()
+    if not path.is_file():
+        raise UserError(f"--image_weights: {path} does not exist.")
+    digest = files.sha256(path)
+    return Identity("alexnet", published if digest == ALEXNET_SHA256 else digest[:16], str(path))
+
+
+def _digest(folder: Path) -> str:
+    parts = sorted(file for pattern in hub.MODEL_FILES for file in folder.rglob(pattern))
+    return hashlib.sha256("".join(map(files.sha256, parts)).encode()).hexdigest()[:16]
+
+
+def _default_prompt(folder: Path) -> str:
+    settings = read_json(folder / "config_sentence_transformers.json")
+    return (settings.get("prompts") or {}).get(settings.get("default_prompt_name")) or ""
+
+
+def _local_weights(identity: Identity) -> Path:
+    path = Path(identity.location)
+    if identity.name == "alexnet":
+        unchanged, flag = path.is_file() and _alexnet(str(path)) == identity, "--image_weights"
+    else:
+        unchanged, flag = path.is_dir() and _digest(path) == identity.version, "--text_encoder or --image_encoder"
+    if not unchanged:
+        raise UserError(f"The weights of {identity} are no longer at {path}. Give their place with {flag}.")
+    return path

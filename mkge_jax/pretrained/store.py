@@ -1,6 +1,5 @@
 """Features on disk, keyed by the digest of their input. Parts are only ever added, each one whole."""
 
-import dataclasses
 import json
 import uuid
 import zipfile
@@ -35,7 +34,7 @@ class Store:
         self.keys.update(keys)
 
     def add(self, keys: Sequence[str], features: np.ndarray) -> None:
-        files.write(self.folder / "encoder.json", json.dumps(dataclasses.asdict(self.identity)) + "\n")
+        files.write(self.folder / "encoder.json", json.dumps(self.identity.to_json()) + "\n")
         part = self.folder / f"{uuid.uuid4().hex}.npz"
         with files.replacing(part) as scratch, scratch.open("wb") as file:
             np.savez(file, keys=np.array(keys, "S"), features=features)
@@ -53,4 +52,4 @@ class Store:
 
 def identities(root: Path, name: str) -> list[Identity]:
     """The versions of an encoder that have features under `root`."""
-    return [Identity(**json.loads(path.read_text())) for path in sorted(root.glob(f"{name}-*/encoder.json"))]
+    return [Identity.from_json(json.loads(path.read_text())) for path in sorted(root.glob(f"{name}-*/encoder.json"))]
