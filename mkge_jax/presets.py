@@ -76,13 +76,14 @@ def configure(graph: Graph, **settings: Any) -> Config:
             f"--modalities asks for {' and '.join(sorted(lacking))}, which the data lacks. "
             "`inspect` shows what was read."
         )
-    for modality, path in graph.feature_files.items():
+    for modality, ready in graph.features.items():
         for name in {"text": ("text_encoder", "word_vectors"), "image": ("image_encoder", "image_weights")}[modality]:
             if settings.get(name) and modality in config.modalities:
-                raise UserError(f"--{name} would go unused, since {path} holds {modality} features. Drop one of them.")
-    fitted: dict[str, Any] = {"modalities": graph.modalities} | (
-        _accurate(graph, config) if config.preset == "accurate" else {}
-    )
+                raise UserError(
+                    f"--{name} would go unused, since {ready.source} holds {modality} features. Drop one of them."
+                )
+    usable = tuple(modality for modality in graph.modalities if modality != "numeric")
+    fitted: dict[str, Any] = {"modalities": usable} | (_accurate(graph, config) if config.preset == "accurate" else {})
     config = dataclasses.replace(config, **{name: value for name, value in fitted.items() if name not in settings})
     if config.fusion == "terms" and "structure" not in config.modalities and len(config.modalities) > 1:
         raise UserError("The paper's terms join text and images only through structure. Add it to --modalities.")

@@ -328,7 +328,7 @@ def test_ready_made_features_are_matched_by_label(tmp_path):
         {"features": matrix}, tmp_path / "c.safetensors", {"labels": json.dumps(["b", "zz", "a"])}
     )
     for path in tmp_path.iterdir():
-        values, present = feature_files.read(path, ["a", "b", "c"])
+        values, present = feature_files.read(path).for_entities(["a", "b", "c"]).inputs
         assert values.tolist() == [[5, 6], [1, 2], [0, 0]] and present.tolist() == [True, True, False]
     for arrays, message in (
         ({"labels": np.array(["a", "b", "c"], object), "features": matrix}, "pickled"),
@@ -338,7 +338,7 @@ def test_ready_made_features_are_matched_by_label(tmp_path):
     ):
         np.savez(tmp_path / "bad.npz", **arrays)
         with pytest.raises(UserError, match=message):
-            feature_files.read(tmp_path / "bad.npz", ["a", "b", "c"])
+            feature_files.read(tmp_path / "bad.npz").for_entities(["a", "b", "c"])
 
 
 @helpers.needs_benchmarks

@@ -6,7 +6,7 @@ import numpy as np
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph import splits, triples
-from mkge_jax.graph.graph import Graph
+from mkge_jax.graph.graph import Attributes, Graph
 
 
 def hide_entities(graph: Graph, known_by: str, seed: int) -> Graph:
@@ -17,7 +17,7 @@ def hide_entities(graph: Graph, known_by: str, seed: int) -> Graph:
     """
     texts = graph.texts
     eligible = {"text": [e for e, text in enumerate(texts) if text], "image": list(graph.pictures)}.get(known_by)
-    if not eligible or graph.feature_files:
+    if not eligible or graph.features:
         raise UserError(
             f"--unseen={known_by} must be text or image, and the data must have it, not as ready-made features."
         )
@@ -28,7 +28,17 @@ def hide_entities(graph: Graph, known_by: str, seed: int) -> Graph:
         graph.origin, notes=[f"The test set is about {len(picked):,} entities known only by {known_by}."]
     )
     made = splits.complete({"train": pooled[ends == 0], "test": pooled[ends == 1]}, 0.1, seed, origin)
-    graph = dataclasses.replace(graph, train=made["train"], valid=made["valid"], test=made["test"], origin=origin)
+    numbers = {entity: own for entity, own in graph.attributes.by_entity().items() if entity not in picked}
+    graph = dataclasses.replace(
+        graph,
+        train=made["train"],
+        valid=made["valid"],
+        test=made["test"],
+        origin=origin,
+        attributes=Attributes.of(numbers),
+        false_triples={},  # They belong to the splits that were pooled.
+        held_out=("valid",) if len(made["valid"]) else (),
+    )
     if known_by == "text":
         return dataclasses.replace(graph, pictures={e: own for e, own in graph.pictures.items() if e not in picked})
     names, descriptions = (

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.triples import occurring
 
 SPLITS = ("train", "valid", "test")
@@ -54,6 +55,39 @@ class Attributes:
     attribute: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
     value: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.float64))
 
+    @classmethod
+    def of(cls, numbers: Mapping[int, Mapping[str, float]]) -> "Attributes":
+        """Packs each entity's values by attribute name. Names are sorted, and so are the rows."""
+        names = sorted({name for own in numbers.values() for name in own})
+        if not names:
+            return cls()
+        places = {name: place for place, name in enumerate(names)}
+        rows = sorted((entity, places[name], value) for entity, own in numbers.items() for name, value in own.items())
+        entity, attribute, value = zip(*rows, strict=True)
+        return cls(names, np.array(entity, np.int32), np.array(attribute, np.int32), np.array(value, np.float64))
+
+    def by_entity(self) -> dict[int, dict[str, float]]:
+        """The inverse of `of`."""
+        numbers: dict[int, dict[str, float]] = {}
+        rows = zip(self.entity.tolist(), self.attribute.tolist(), self.value.tolist(), strict=True)
+        for entity, attribute, value in rows:
+            numbers.setdefault(entity, {})[self.names[attribute]] = value
+        return numbers
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class ReadyMade:
+    """Features that came with the data, with a row for each entity of the graph.
+
+    Attributes:
+        source: the file or argument that gave them, for messages.
+        digest: changes whenever the features do.
+    """
+
+    inputs: Inputs
+    source: str
+    digest: str
+
 
 @dataclasses.dataclass
 class Origin:
@@ -74,7 +108,7 @@ class Graph:
     Attributes:
         names: one for each entity, empty where there is none; `descriptions` likewise.
         pictures: by entity index, in a stable order.
-        feature_files: ready-made features, by modality.
+        features: ready-made features, by modality.
         shipped_features: a read-only feature store that came with the data.
         kinds: one for each entity, empty where there is none; or no entry at all if no entity has a kind.
         false_triples: by split, the triples that the data marks as false. They are never facts.
@@ -89,7 +123,7 @@ class Graph:
     names: Sequence[str]
     descriptions: Sequence[str]
     pictures: Mapping[int, Sequence[Picture]] = dataclasses.field(default_factory=dict)
-    feature_files: Mapping[str, Path] = dataclasses.field(default_factory=dict)
+    features: Mapping[str, ReadyMade] = dataclasses.field(default_factory=dict)
     shipped_features: Path | None = None
     origin: Origin = dataclasses.field(default_factory=Origin)
     kinds: Sequence[str] = ()
@@ -110,8 +144,9 @@ class Graph:
     def modalities(self) -> tuple[str, ...]:
         present = {
             "structure": True,
-            "text": any(self.names) or any(self.descriptions) or "text" in self.feature_files,
-            "image": bool(self.pictures) or "image" in self.feature_files,
+            "text": any(self.names) or any(self.descriptions) or "text" in self.features,
+            "image": bool(self.pictures) or "image" in self.features,
+            "numeric": len(self.attributes.value) > 0,
         }
         return tuple(name for name, there in present.items() if there)
 
@@ -125,6 +160,8 @@ class Graph:
         labels = {"entities": list(self.entities), "relations": list(self.relations), "texts": self.texts}
         parts = {name: json.dumps(value).encode() for name, value in labels.items()}
         parts |= {f"{split} triples": getattr(self, split).astype("<i4").tobytes() for split in SPLITS}
+        if len(self.attributes.value):
+            parts["attributes"] = json.dumps(self.attributes.by_entity(), sort_keys=True).encode()
         return {name: hashlib.sha256(data).hexdigest()[:16] for name, data in parts.items()}
 
 

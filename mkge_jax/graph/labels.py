@@ -5,7 +5,7 @@ import difflib
 import functools
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from mkge_jax.errors import UserError
 from mkge_jax.progress import clipped
@@ -13,26 +13,62 @@ from mkge_jax.progress import clipped
 _SHOWN = 8
 
 
+def canonical(label: str) -> str:
+    """The form that all Unicode spellings of a label share, such as `ë` as one character or as two."""
+    return unicodedata.normalize("NFC", label)
+
+
 def _plain(text: str) -> str:
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text)).strip().casefold()
 
 
+class Index(Mapping[str, int]):
+    """The number of each id, under any of its Unicode spellings."""
+
+    def __init__(self, ids: Sequence[str]):
+        self._numbers = {label: number for number, label in enumerate(ids)}
+        self._respelled = {canonical(label): number for number, label in enumerate(ids) if not label.isascii()}
+
+    def __getitem__(self, label: str) -> int:
+        if label in self._numbers or not isinstance(label, str):
+            return self._numbers[label]
+        key = canonical(label)
+        return self._respelled[key] if key in self._respelled else self._numbers[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._numbers)
+
+    def __len__(self) -> int:
+        return len(self._numbers)
+
+
 class Labels:
+    """Looks up what a person typed among the ids and names of entities, or of relations."""
+
     def __init__(self, noun: str, ids: Sequence[str], names: Sequence[str] = (), descriptions: Sequence[str] = ()):
         self._noun, self._ids, self._names, self._descriptions = noun, ids, names, descriptions
-        self._numbers = {label: number for number, label in enumerate(ids)}
+        self._numbers = Index(ids)
 
     def __contains__(self, label: str) -> bool:
         return label in self._numbers
 
     @functools.cached_property
-    def _by_name(self) -> list[dict[str, list[int]]]:
-        """From the surest reading to the loosest: an id or a name, a later alias after a comma, an id's last part."""
-        levels: list[dict[str, list[int]]] = [collections.defaultdict(list) for _ in range(3)]
+    def _by_exact_name(self) -> dict[str, list[int]]:
+        numbers = collections.defaultdict(list)
+        for number, name in enumerate(self._names):
+            if name:
+                numbers[canonical(name)].append(number)
+        return numbers
+
+    @functools.cached_property
+    def _by_loose_name(self) -> list[dict[str, list[int]]]:
+        """One table for each reading, from the surest to the loosest. Case and underscores are ignored."""
+        levels: list[dict[str, list[int]]] = [collections.defaultdict(list) for _ in range(4)]
         for number, label in enumerate(self._ids):
             name = self._names[number] if self._names else ""
-            first, *aliases = name.split(",")
-            readings = [label, name, first], aliases, re.split("[/#]", label.rstrip("/"))[-1:]
+            first_part, *later_parts = name.split(",")
+            end_of_id = re.split("[/#]", label.rstrip("/"))[-1]
+            readings = [label, name], [first_part], _aliases(first_part, later_parts), [end_of_id]
             for level, texts in zip(levels, readings, strict=True):
                 for key in set(map(_plain, texts)) - {""}:
                     level[key].append(number)
@@ -45,13 +81,16 @@ class Labels:
         return self._numbers[label]
 
     def matches(self, text: str) -> list[int]:
-        """The number of an id, or else of all with this name, ignoring case and underscores."""
+        """The numbers that the surest reading of `text` gives: an id, a whole name, or a part of either."""
         if text in self._numbers:
             return [self._numbers[text]]
-        return next((level[_plain(text)] for level in self._by_name if _plain(text) in level), [])
+        if canonical(text) in self._by_exact_name:
+            return self._by_exact_name[canonical(text)]
+        key = _plain(text)
+        return next((level[key] for level in self._by_loose_name if key in level), [])
 
     def find(self, text: str) -> int:
-        """The one match."""
+        """The number of the one match."""
         matches = self.matches(text)
         if len(matches) > 1:
             raise UserError(
@@ -62,7 +101,8 @@ class Labels:
         return matches[0]
 
     def _unknown(self, text: str) -> UserError:
-        names, wanted = self._by_name[1] | self._by_name[0], _plain(text)
+        whole, first_parts, aliases, _ = self._by_loose_name
+        names, wanted = aliases | first_parts | whole, _plain(text)
         close = difflib.get_close_matches(wanted, names, _SHOWN, 0.7)
         close += sorted((name for name in names if wanted and wanted in name), key=len)[:_SHOWN]
         numbers = list(dict.fromkeys(number for name in close for number in names[name]))
@@ -75,3 +115,14 @@ class Labels:
             "\n  " + clipped("  ".join(column[number] for column in columns).rstrip(), 110)
             for number in numbers[:_SHOWN]
         )
+
+
+def _aliases(first_part: str, later_parts: list[str]) -> list[str]:
+    """The other names in `dog, domestic dog`. In `Paris, Texas` the later part qualifies the first, and is no name.
+
+    So after a proper name, a capitalised part counts only if it shares a word with it, as in `Bach, J. S. Bach`.
+    """
+    if not first_part[:1].isupper():
+        return later_parts
+    words = set(_plain(first_part).split())
+    return [part for part in later_parts if part.strip()[:1].islower() or words & set(_plain(part).split())]

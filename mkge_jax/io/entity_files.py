@@ -2,12 +2,16 @@
 
 import itertools
 import json
+import math
+import numbers
+import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import Entity
-from mkge_jax.io import tables
+from mkge_jax.io import attributes, tables
 from mkge_jax.progress import some
 
 STEMS = ("entities", "descriptions", "entity2text", "entity2textlong")
@@ -16,6 +20,7 @@ _WORDS = {
     "name": ["name", "entityname", "title", "label"],
     "description": ["description", "text", "gloss", "definition", "desc", "abstract", "summary"],
     "image": ["image", "images", "imagepath", "imagefile", "picture", "pictures", "photo"],
+    "kind": ["kind", "type", "entitytype", "nodetype"],
 }
 
 
@@ -35,6 +40,10 @@ def read(path: Path, notes: list[str] | None = None) -> dict[str, Entity]:
         unused = [name for column, name in enumerate(header) if name and column not in roles.values()]
         notes.append(f"{path.name}: {used}" + (f"; not used: {some(unused)}." if unused else "."))
     entities: dict[str, Entity] = {}
+    spare = {
+        c: name for c, name in enumerate(header or ()) if c not in roles.values() and not attributes.is_identifier(name)
+    }
+    columns: dict[str, list[attributes.Cell]] = {name: [] for name in spare.values()}
     for line, cells in itertools.chain(top[start:], rows):
         if cells == header:
             continue
@@ -46,13 +55,43 @@ def read(path: Path, notes: list[str] | None = None) -> dict[str, Entity]:
         if not cell.get("id"):
             raise UserError(f"{path}, line {line}: the id is missing.")
         images = tuple(path.parent / p.strip() for p in cell.get("image", "").split("|") if p.strip())
-        entity = Entity(cell.get("name", ""), cell.get("description", ""), images)
+        entity = Entity(cell.get("name", ""), cell.get("description", ""), images, cell.get("kind", ""))
+        for column, name in spare.items():
+            if column < len(cells):
+                columns[name].append(attributes.Cell(line, cell["id"], cells[column]))
         if cell["id"] in entities:
             entity = _repeat(entities[cell["id"]], entity, f"{path}, line {line}: {cell['id']!r}")
         entities[cell["id"]] = entity
+    for label, own in attributes.from_columns(
+        str(path), columns, [] if notes is None else notes, required=False
+    ).items():
+        entities[label] = entities[label].merged(Entity(numbers=own))
     if tables.stem_and_suffix(path)[0] == "entity2text" and not header:
         return {label: _kg_bert(entity.description) for label, entity in entities.items()}
     return entities
+
+
+def checked(entities: Mapping[str, Entity]) -> dict[str, Entity]:
+    """Entities that a caller made, with their picture paths expanded and NaN read as no value."""
+    if not isinstance(entities, Mapping):
+        raise UserError(f"Expected a mapping of ids to Entity, not {type(entities).__name__}.")
+    result = {}
+    for label, entity in entities.items():
+        if not isinstance(label, str | numbers.Integral) or label == "" or not isinstance(entity, Entity):
+            raise UserError(f"Expected a mapping of ids to Entity, but found {label!r:.60}: {entity!r:.60}.")
+        if not all(isinstance(text, str) for text in (entity.name, entity.description, entity.kind)):
+            raise UserError(f"The name, description and kind of {label!r} must be text.")
+        images = [entity.images] if isinstance(entity.images, str | os.PathLike) else entity.images
+        try:
+            paths = tuple(Path(image).expanduser() for image in images)
+            own = {str(name): float(value) for name, value in entity.numbers.items() if value is not None}
+        except (TypeError, ValueError, AttributeError) as error:
+            raise UserError(f"{label!r} needs paths as its images, and numbers by name: {error}.") from error
+        if any(map(math.isinf, own.values())):
+            raise UserError(f"{label!r} has an infinite number. Leave it out.")
+        own = {name: value for name, value in own.items() if not math.isnan(value)}
+        result[str(label)] = Entity(entity.name, entity.description, paths, entity.kind, own)
+    return result
 
 
 def _repeat(earlier: Entity, later: Entity, where: str) -> Entity:

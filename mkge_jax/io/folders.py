@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from mkge_jax.errors import UserError
-from mkge_jax.io import entity_files, openke, tables
-from mkge_jax.io.assemble import Parts
+from mkge_jax.io import attributes, entity_files, feature_files, openke, tables
+from mkge_jax.io.parts import Parts
 from mkge_jax.io.triple_files import TripleReader
 from mkge_jax.progress import some
 
@@ -52,10 +52,17 @@ def read(folder: Path, columns: str | None) -> Parts:
                 parts.triples[split] = openke.read_triples(file, entities, relations)
                 parts.origin.files.append(str(file))
     else:
-        known = named(*entity_files.STEMS, *_OTHER_STEMS)
+        known = named(*entity_files.STEMS, *_OTHER_STEMS, "attributes")
         paths = _completed(folder, paths, [p for p in files if p not in known])
         reader = TripleReader(parts.origin, columns, relation_list)
         parts.triples = {split: reader.read(paths[split]) for split in _SPLIT_STEMS if split in paths}
+        for split, stems in _SPLIT_STEMS.items():
+            for path in named(*(f"{stem}_negatives" for stem in stems)):
+                parts.add_false(split, reader.read(path))
+
+    for path in named("attributes"):
+        parts.attributes[str(path)] = attributes.read(path, parts.origin.notes)
+        parts.origin.files.append(str(path))
 
     for path in named(*entity_files.STEMS):
         describe(parts, path)
@@ -66,7 +73,7 @@ def read(folder: Path, columns: str | None) -> Parts:
             parts.described[str(path)] = {k: v for k, v in records.items() if k in wanted or not wanted}
             parts.origin.files.append(str(path))
         elif path.stem in ("text_features", "image_features") and path.suffix in (".npz", ".safetensors"):
-            parts.feature_files[path.stem.removesuffix("_features")] = path
+            parts.features[path.stem.removesuffix("_features")] = feature_files.read(path)
             parts.origin.files.append(str(path))
         elif path.is_dir() and path.name.lower() == "images":
             parts.images = path

@@ -6,7 +6,7 @@ from pathlib import Path
 from mkge_jax import files
 from mkge_jax.errors import UserError
 from mkge_jax.io import entity_files, folders
-from mkge_jax.io.assemble import Parts
+from mkge_jax.io.parts import Parts
 
 BUNDLED = Path(__file__).parents[1] / "data/wordnet"
 HOST = "https://raw.githubusercontent.com"

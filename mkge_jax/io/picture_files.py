@@ -5,7 +5,6 @@ import functools
 import os
 import re
 import tarfile
-import unicodedata
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
@@ -37,7 +36,6 @@ def find(folder: Path, index: Mapping[str, int], origin: Origin, claimed: set[Pa
             origin.skipped.append(f"{entry}: not a picture")
             continue
         labels = [entry.name] if is_folder else [entry.stem, re.sub(r"_\d+$", "", entry.stem)]
-        labels += [unicodedata.normalize("NFC", label) for label in labels]  # macOS decomposes accents in file names.
         label = next((label for label in labels if label in index), None)
         if label is not None:
             found[index[label]] += [p for p in _within(entry, origin) if Path(p.name).absolute() not in claimed]

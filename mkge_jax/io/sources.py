@@ -6,7 +6,7 @@ from mkge_jax.errors import UserError
 from mkge_jax.files import PathLike
 from mkge_jax.graph import controls
 from mkge_jax.graph.graph import Graph
-from mkge_jax.io import assemble, folders, named
+from mkge_jax.io import assemble, feature_files, folders, named
 
 
 def load_graph(
@@ -47,7 +47,7 @@ def load_graph(
         parts.images = str(images)
     for modality, file in (("text", text_features), ("image", image_features)):
         if file:
-            parts.feature_files[modality] = Path(file).expanduser()
+            parts.features[modality] = feature_files.read(Path(file).expanduser())
     graph = assemble.assemble(parts, holdout, split_seed)
     if unseen:
         graph = controls.hide_entities(graph, unseen, split_seed)

@@ -1,12 +1,13 @@
 """What a graph holds, as plain data for `inspect` and the report."""
 
+import collections
 from typing import Any
 
 import numpy as np
 
 from mkge_jax.graph import triples
 from mkge_jax.graph.graph import SPLITS, Graph
-from mkge_jax.io import feature_files, picture_decoding
+from mkge_jax.io import picture_decoding
 
 
 def summarise(graph: Graph, present: dict[str, np.ndarray] | None = None) -> dict[str, Any]:
@@ -16,7 +17,7 @@ def summarise(graph: Graph, present: dict[str, np.ndarray] | None = None) -> dic
         present: for each modality already encoded, which entities have it. Without an entry for
             images, every picture is decoded to find the bad ones.
     """
-    ready = {m: feature_files.read(path, graph.entities)[1] for m, path in graph.feature_files.items()}
+    ready = {modality: own.inputs.present for modality, own in graph.features.items()}
     present = ready | (present or {})
     texts = graph.texts
     skipped = list(graph.origin.skipped)
@@ -37,6 +38,11 @@ def summarise(graph: Graph, present: dict[str, np.ndarray] | None = None) -> dic
         "with_images": with_images,
         "pictures": sum(map(len, graph.pictures.values())),
         "unseen_entities": int((~graph.trained).sum()),
+        "with_numbers": len(np.unique(graph.attributes.entity)),
+        "attributes": dict(collections.Counter(graph.attributes.names[a] for a in graph.attributes.attribute.tolist())),
+        "kinds": dict(collections.Counter(filter(None, graph.kinds)).most_common()),
+        "false_triples": {split: len(rows) for split, rows in graph.false_triples.items()},
+        "loops": sum(int((rows[:, 0] == rows[:, 2]).sum()) for rows in (graph.train, graph.valid, graph.test)),
         "duplicates": graph.origin.duplicates,
         "overlap_removed": graph.origin.overlap,
         "leakage": {"inverse": int((reverse & ~symmetric).sum()), "symmetric": int(symmetric.sum())},

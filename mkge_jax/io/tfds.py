@@ -13,7 +13,7 @@ from tensorflow_datasets.core import read_only_builder
 from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import Entity, Picture
 from mkge_jax.io import columns, picture_decoding, tables, triple_files
-from mkge_jax.io.assemble import Parts
+from mkge_jax.io.parts import Parts
 from mkge_jax.progress import some
 
 _READING = threading.Lock()  # Pictures are read from many threads, and a data source has one file position.

@@ -10,9 +10,7 @@ import pyarrow as pa
 from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import Origin
 from mkge_jax.io import columns, ntriples, tables
-
-Labelled = tuple[pa.ChunkedArray, ...]
-"""Head, relation and tail labels."""
+from mkge_jax.io.parts import Labelled
 
 _SAMPLE_ROWS = 50_000
 _CHUNK_ROWS = 200_000
@@ -126,6 +124,6 @@ def collect(rows: Iterable[tables.Row], order: columns.Order, path: Path | str, 
                 )
             flat += cells[h], cells[r], cells[t]
         if not flat:
-            return tuple(pa.chunked_array(column, pa.string()) for column in chunks)
+            return Labelled(*(pa.chunked_array(column, pa.string()) for column in chunks))
         for place, column in enumerate(chunks):
             column.append(pa.array(flat[place::3], pa.string()))

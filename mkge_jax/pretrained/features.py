@@ -8,7 +8,7 @@ from mkge_jax import files
 from mkge_jax.config import Config
 from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import Graph
-from mkge_jax.io import feature_files, picture_decoding
+from mkge_jax.io import picture_decoding
 from mkge_jax.pretrained import extraction, identity, store
 from mkge_jax.pretrained.identity import Identity
 from mkge_jax.progress import log, some
@@ -48,8 +48,8 @@ def choose(
             else config.image_encoder or "alexnet" * bool(config.image_weights)
         )
         earlier = recorded.get(modality)
-        if modality in graph.feature_files:
-            chosen[modality] = Identity(READY_MADE, files.sha256(graph.feature_files[modality])[:16])
+        if modality in graph.features:
+            chosen[modality] = Identity(READY_MADE, graph.features[modality].digest)
         elif earlier and name in ("", earlier.name) and not (name == "alexnet" and config.image_weights):
             chosen[modality] = earlier
         elif name == "":
@@ -87,7 +87,7 @@ def gather(graph: Graph, identities: Mapping[str, Identity], root: Path) -> Feat
     inputs, skipped, digest = {}, list[str](), ""
     for modality, encoder in identities.items():
         if encoder.name == READY_MADE:
-            inputs[modality] = extraction.Inputs(*feature_files.read(graph.feature_files[modality], graph.entities))
+            inputs[modality] = graph.features[modality].inputs
         elif modality == "text":
             inputs[modality] = extraction.text_features(graph.texts, store.Store(root, encoder, graph.shipped_features))
         else:
