@@ -1,5 +1,6 @@
 """One mesh with one axis. Batches and the rows of large tables are split along it."""
 
+import math
 from typing import Any
 
 import jax
@@ -29,17 +30,32 @@ def round_up(count: int, multiple: int) -> int:
     return -(-count // multiple) * multiple
 
 
-def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
-    """Appends zeros up to `rows` rows."""
-    return array if rows == len(array) else np.pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
+def next_power_of_two(count: int) -> int:
+    """The smallest power of two that is at least `count`."""
+    return 2 ** math.ceil(math.log2(max(count, 1)))
+
+
+def pad_rows(array: Any, rows: int) -> Any:
+    """Appends zeros up to `rows` rows, on the host or on the devices, wherever `array` is."""
+    if rows == len(array):
+        return array
+    pad = jnp.pad if isinstance(array, jax.Array) else np.pad
+    return pad(array, [(0, rows - len(array))] + [(0, 0)] * (array.ndim - 1))
 
 
 def place(tree: Any, mesh: Mesh, spec: PartitionSpec = WHOLE) -> Any:
-    """Sends each device only its own part of host arrays. Under `ROWS`, zero rows fill the last part."""
+    """Sends each device only its own part of each array. Under `ROWS`, zero rows fill the last part.
 
-    def put(array: np.ndarray) -> jax.Array:
-        padded = pad_rows(array, round_up(len(array), mesh.size)) if spec == ROWS else np.asarray(array)
-        return jax.make_array_from_callback(padded.shape, NamedSharding(mesh, spec), padded.__getitem__)
+    Arrays that are on devices go straight from device to device, unless every process has a copy of its own.
+    """
+    layout = NamedSharding(mesh, spec)
+
+    def put(array: Any) -> jax.Array:
+        padded = pad_rows(array, round_up(len(array), mesh.size)) if spec == ROWS else array
+        if isinstance(padded, jax.Array) and padded.is_fully_addressable == layout.is_fully_addressable:
+            return jax.device_put(padded, layout)
+        on_host = np.asarray(padded)
+        return jax.make_array_from_callback(on_host.shape, layout, on_host.__getitem__)
 
     return jax.tree.map(put, tree)
 

@@ -16,7 +16,7 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding
 import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.pretrained import alexnet, frozen
-from mkge_jax.retrieval import ranking
+from mkge_jax.retrieval import counting, kernel
 from mkge_jax.training import state, step
 from mkge_jax.training.checkpoint import Checkpoints
 from mkge_jax.training.fit import Fitting
@@ -102,7 +102,7 @@ MESH = AbstractMesh((8,), (sharding.AXIS,), (AxisType.Auto,))
 
 def abstract(tree, spec=sharding.WHOLE):
     def shape(x):
-        rows = (sharding.round_up(len(x), 8),) if spec == sharding.ROWS else np.shape(x)[:1]
+        rows = (sharding.round_up(x.shape[0], 8),) if spec == sharding.ROWS else np.shape(x)[:1]
         return jax.ShapeDtypeStruct(rows + np.shape(x)[1:], x.dtype, sharding=NamedSharding(MESH, spec))
 
     return jax.tree.map(shape, tree)
@@ -129,15 +129,20 @@ def test_training_lowers_for_tpu(kind):
 def test_ranking_lowers_for_accelerators(interaction, method, platform):
     params = helpers.random_params(np.random.default_rng(0), 512, 3, 50, interaction=interaction)
     ids = np.zeros(32, np.int32)
-    chunk = ranking.Chunk({v: x[:32] for v, x in params.views.items()}, ids, ids > 0, np.float32(ids), ids, ids)
-    columns = abstract(
-        {view: ranking.tiled(params.scorer, table, 8) for view, table in params.views.items()}, sharding.ROWS
-    )
+    layout = counting.Layout.of(params.scorer, 512, MESH)
+    programs = (kernel if method == "kernel" else counting).programs(params.scorer, layout)
+    tiles = jax.eval_shape(lambda x: counting.tile(layout, x), abstract(list(params.views.values()), sharding.ROWS))[0]
+
+    @jax.jit
+    def rank(tiles, relations, ids):
+        scores = programs.score(
+            tiles, relations, counting.look_up(layout)(tiles, ids), counting.Queries(ids, ids, ids > 0)
+        )
+        return programs.count(scores, ids, ids * 0.0), programs.report(scores, ids, ids)
+
     unchecked = [jax.export.DisabledSafetyCheck.custom_call("mosaic_gpu_v2")]
-    count = ranking.counter(params.scorer, 500, method, MESH)
-    module = lower(
-        count, columns, abstract(params.relations), abstract(chunk), platform=platform, disabled_checks=unchecked
-    )
+    arguments = abstract(tiles, sharding.ROWS), abstract(params.relations), abstract(ids)
+    module = lower(rank, *arguments, platform=platform, disabled_checks=unchecked)
     assert "all_reduce" in module and ("mosaic_gpu" in module) == (method == "kernel")
 
 

@@ -14,6 +14,7 @@ from mkge_jax import sharding
 from mkge_jax.embedding.interactions import INTERACTIONS
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.evaluation import metrics
+from mkge_jax.retrieval import counting, kernel, ranking
 from mkge_jax.retrieval.ranking import Ranker, default_method, rank_relations
 from mkge_jax.rules import links, mentions
 
@@ -105,11 +106,69 @@ def test_the_kernel_agrees_with_the_portable_path_over_many_tiles():
     rng = np.random.default_rng(4)
     params = helpers.random_params(rng, 1100, 4, 50, interaction="transe", modalities="structure")
     known = helpers.random_triples(rng, 3000, 1100, 4)
-    portable, kernel = (
+    portable, by_kernel = (
         Ranker(known[::70], known, sharding.make_mesh(n), method)(params)
         for method, n in (("portable", 1), ("interpret", 2))
     )
-    np.testing.assert_array_equal(kernel, portable)
+    np.testing.assert_array_equal(by_kernel, portable)
+
+
+@pytest.mark.parametrize(("fault", "note"), [("none", ""), ("miscounts", "other ranks"), ("cannot run", "failed")])
+def test_a_wrong_kernel_gives_no_wrong_rank(fault, note, monkeypatch, quick_compiles):
+    rng = np.random.default_rng(5)
+    params = helpers.random_params(rng, 40, 2, interaction="transe", modalities="structure,text", mu=0.3)
+    known = helpers.random_triples(rng, 20, 40, 2)
+    expected = Ranker(known, known, method="portable")(params)
+    notes, counted, real = [], [], kernel.programs
+
+    def programs(*arguments, **options):
+        right = real(*arguments, **options)
+
+        def count(*operands):
+            counts, scores = right.count(*operands)
+            counted.append(counts)
+            return counts.at[3].add(int(fault == "miscounts")), scores
+
+        return right._replace(count=count)
+
+    method = "kernel" if fault == "cannot run" else "interpret"  # A CPU cannot run the real kernel.
+    monkeypatch.setattr(ranking, "default_method", lambda device: method)
+    monkeypatch.setattr(ranking, "_kernel_faults", {})
+    monkeypatch.setattr(ranking.log, "warning", lambda text, *values: notes.append(text % values))
+    monkeypatch.setattr(kernel, "programs", programs)
+    for _ in range(2):
+        np.testing.assert_array_equal(Ranker(known, known)(params), expected)
+    if fault == "none":
+        assert not notes and len(counted) == 1 + 2 * 2  # The check, then both sides twice.
+    else:
+        assert len(notes) == 1 and note in notes[0]
+        with pytest.raises(RuntimeError, match=note):
+            Ranker(known, known, method=method)(params)
+
+
+@pytest.mark.parametrize("devices", [1, 3])
+def test_tables_on_devices_stay_there(devices, monkeypatch):
+    rng = np.random.default_rng(6)
+    params = helpers.random_params(rng, 301, 2, interaction="complex", modalities="structure")
+    known = helpers.random_triples(rng, 50, 301, 2)
+    rank = Ranker(known, known, sharding.make_mesh(devices))
+    expected = rank(params)
+    on_one, on_all = jax.device_put(params), sharding.place(params, sharding.make_mesh(devices))
+    monkeypatch.delattr(jax, "make_array_from_callback")  # The way from the host to the devices.
+    for placed in (on_one, on_all):
+        np.testing.assert_array_equal(rank(placed), expected)
+
+
+def test_a_hub_is_filtered_in_full_and_compiles_nothing_new():
+    rng, entities = np.random.default_rng(7), 20_000
+    params = helpers.random_params(rng, entities, 1, interaction="transe", modalities="structure")
+    hub = np.stack([np.arange(entities), np.zeros(entities, int), np.zeros(entities, int)], 1)
+    programs = counting.programs(params.scorer, counting.Layout.of(params.scorer, entities, sharding.make_mesh()))
+    alone = Ranker(hub[:3], hub[:4])(params)
+    compiled = [program._cache_size() for program in programs]
+    ranks = Ranker(hub[:3], hub)(params)
+    assert (ranks.filtered[0] == 1).all() and (alone.filtered[0] > 1).all() and (ranks.raw == alone.raw).all()
+    assert [program._cache_size() for program in programs] == compiled
 
 
 def test_the_kernel_is_the_default_only_on_hopper_and_blackwell():

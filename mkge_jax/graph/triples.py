@@ -64,9 +64,10 @@ def answers(known: np.ndarray, queries: np.ndarray, column: int) -> Answers:
     """Looks up what `known` holds in `column` for the other two columns of each query."""
     given = [c for c in range(3) if c != column]
     have, want = keys(known[:, given], queries[:, given])
-    asked = np.isin(have, want)
     size = int(known[:, column].max(initial=0)) + 1
-    have, values = np.divmod(np.unique(have[asked] * size + known[asked, column]), size)
+    # Sorting is several times faster here than `np.isin` and `np.unique`, which hash.
+    facts = np.sort(have * size + known[:, column])
+    have, values = np.divmod(facts[np.diff(facts, prepend=-1) > 0], size)
     start = np.searchsorted(have, want)
     return Answers(values.astype(np.int32), start, np.searchsorted(have, want, side="right") - start)
 
