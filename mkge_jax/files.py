@@ -31,18 +31,53 @@ def is_remote(path: PathLike) -> bool:
     return "://" in os.fspath(path)
 
 
+def can_write_in(folder: PathLike) -> bool:
+    """Whether files can be made in a local folder, which is created if it is missing."""
+    try:
+        os.makedirs(folder, exist_ok=True)
+    except OSError:
+        return False
+    return os.access(folder, os.W_OK | os.X_OK)
+
+
+@contextlib.contextmanager
+def _owning(scratch: Path) -> Iterator[None]:
+    """Locks a scratch file, and removes it at the end. The system releases the lock if the process is killed.
+
+    Raises:
+        TimeoutError: a live writer holds the lock.
+    """
+    import filelock
+
+    lock = scratch.with_suffix(".lock")
+    with filelock.FileLock(lock, timeout=0):
+        try:
+            yield
+        finally:
+            scratch.unlink(missing_ok=True)
+            with contextlib.suppress(OSError):  # Windows cannot remove an open file.
+                lock.unlink()
+
+
+def _remove_abandoned(folder: Path) -> None:
+    """Removes the scratch files of killed writers. A writer takes its lock before it makes the file."""
+    for scratch in folder.glob(f".{'[0-9a-f]' * 32}.partial"):
+        with contextlib.suppress(OSError), _owning(scratch):  # It may be in use, or another user's.
+            pass
+
+
 @contextlib.contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yields a scratch path that becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
+    _remove_abandoned(path.parent)
     scratch = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
+    with _owning(scratch):
+        scratch.touch()
         yield scratch
         with scratch.open("rb") as written:
             os.fsync(written.fileno())
         scratch.replace(path)
-    finally:
-        scratch.unlink(missing_ok=True)
 
 
 def write(path: PathLike, content: bytes | str) -> None:

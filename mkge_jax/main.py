@@ -8,10 +8,15 @@ from mkge_jax.cli import options
 from mkge_jax.errors import UserError
 
 _OUT_OF_MEMORY = (
-    "Out of memory. Lower --batch_size first, then --negatives (0 means all entities), --dim or --hidden. "
-    "More devices also help: entity tables are split between them."
+    "Out of memory. In training, lower --batch_size first, then --negatives (0 means all entities), --dim or --hidden. "
+    "Ranking needs room for two copies of the entity tables, which only a lower --dim makes smaller. "
+    "More devices help with both: entity tables are split between them."
 )
 _MODULES = {"inspect": "inspecting", "predict": "answering", "add": "answering", "export": "answering"}
+
+
+def _is_out_of_memory(error: Exception) -> bool:
+    return isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
 
 
 def run(arguments: list[str]) -> int:
@@ -37,11 +42,7 @@ def run(arguments: list[str]) -> int:
     except (UserError, OSError) as error:
         message = str(error)
     except (MemoryError, RuntimeError, ValueError) as error:
-        if (
-            not isinstance(error, MemoryError)
-            and "RESOURCE_EXHAUSTED" not in str(error)
-            and "Out of memory" not in str(error)
-        ):
+        if not _is_out_of_memory(error):
             raise
         message = _OUT_OF_MEMORY
     print(f"mkge: {message}", file=sys.stderr)

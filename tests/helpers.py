@@ -2,6 +2,7 @@
 
 import io
 import os
+import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -114,6 +115,13 @@ def start(*arguments, devices=1, **options):
     command = [sys.executable, "-m", "mkge_jax.main", *map(str, arguments)]
     env = os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)} | options.pop("env", {})
     return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, env=env, **options)
+
+
+def two_hosts():
+    """The flags by which two processes meet on a free loopback port."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--process_count=2"]
 
 
 def finish(process, status=0):

@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import socket
 import subprocess
 
 import helpers
@@ -74,9 +73,7 @@ def test_two_processes_match_one(shop, tmp_path):
     flags = [f"--data={shop}", *helpers.QUICK, "--optimizer=sgd", "--encoder_learning_rate=0", "--learning_rate=0.02"]
 
     def together(*arguments):
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            joining = [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--process_count=2"]
+        joining = helpers.two_hosts()
         processes = [
             helpers.start(*arguments, f"--workdir={tmp_path}/two", *joining, f"--process_id={i}") for i in (0, 1)
         ]
@@ -161,4 +158,5 @@ def test_the_tpu_script_in_a_dry_run():
     lines = subprocess.check_output([*script, "gs://bucket/run", "--data=my data"], text=True).splitlines()
     assert len(lines) == 4 and all("--worker=all" in line for line in lines[1:])
     assert "tpu" in lines[2] and "--workdir=gs://bucket/run" in lines[3] and r"my\\\ data" in lines[3]
+    assert "tail" in subprocess.check_output([*script[:3], "--follow", *script[3:]], text=True)
     assert subprocess.run([*script, "local/run"], capture_output=True).returncode == 2

@@ -1,6 +1,9 @@
 """Process-wide settings, which the command line may make and the library may not."""
 
+import collections
+import ipaddress
 import logging
+import math
 import os
 import sys
 import warnings
@@ -18,7 +21,7 @@ class _AboveBars(logging.Handler):
 
 
 def quieten() -> None:
-    """Our notes go to standard error. Our dependencies' do not."""
+    """Our notes go to standard error. Our dependencies' do not, except JAX's about devices that it cannot use."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     if not sys.stderr.isatty():
@@ -28,33 +31,81 @@ def quieten() -> None:
     logging.getLogger("absl").setLevel(logging.CRITICAL)
     logging.getLogger("asyncio").setLevel(logging.CRITICAL)
     logging.getLogger("jax").setLevel(logging.ERROR)
+    backends = logging.getLogger("jax._src.xla_bridge")
+    backends.handlers, backends.propagate = [_AboveBars()], False
+    backends.setLevel(logging.WARNING)
     log.handlers, log.propagate = [_AboveBars()], False
     log.setLevel(logging.INFO)
 
 
 def start_jax(given: Given) -> None:
-    """Turns on the compilation cache, and joins other hosts if asked to."""
+    """Joins other hosts if asked to, turns on the compilation cache, and names the devices."""
+    import jax
+
+    _join_hosts(given)
+    try:
+        devices = jax.devices()
+    except RuntimeError as error:  # JAX's message names the back end and the remedy.
+        raise UserError(str(error)) from error
+    if jax.process_index():
+        log.setLevel(logging.WARNING)
+    kinds = collections.Counter(device.device_kind for device in devices)
+    hosts = f" in {jax.process_count()} processes" if jax.process_count() > 1 else ""
+    log.info("Devices: %s%s.", ", ".join(f"{count} × {kind}" for kind, count in kinds.items()), hosts)
+    _cache_compilations()
+
+
+def _join_hosts(given: Given) -> None:
+    import jax
+
+    joining = given.only("coordinator", "process_count", "process_id")
+    if not joining and not given.get("distributed"):
+        return
+    # That service would take SIGTERM for itself. The training loop saves on it, and elsewhere it ends the process.
+    jax.config.update("jax_enable_preemption_service", False)
+    if not joining:
+        jax.distributed.initialize()  # Asks the cloud's metadata server for the other hosts.
+        return
+    if len(joining) < 3 or not 0 <= given["process_id"] < given["process_count"]:
+        raise UserError(
+            "Give --coordinator, --process_count and --process_id together, the id from 0 and below the count."
+        )
+    jax.distributed.initialize(
+        given["coordinator"],
+        given["process_count"],
+        given["process_id"],
+        cluster_detection_method="deactivate",
+        coordinator_bind_address=_listening_address(given["coordinator"]),
+    )
+
+
+def _listening_address(coordinator: str) -> str | None:
+    """Where process 0 listens. None means on every interface: a host may know its own name as 127.0.1.1."""
+    host, _, port = coordinator.rpartition(":")
+    if not host or not port.isdecimal():
+        raise UserError(f"--coordinator={coordinator} must be HOST:PORT.")
+    if host != "localhost":
+        try:
+            ipaddress.ip_address(host.strip("[]"))
+        except ValueError:
+            return None
+    return coordinator
+
+
+def _cache_compilations() -> None:
     import jax
 
     from mkge_jax import files
 
-    if not jax.config.values["jax_compilation_cache_dir"]:
-        jax.config.update("jax_compilation_cache_dir", str(files.cache_dir() / "jax"))
-    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
-    if joining := given.only("coordinator", "process_count", "process_id"):
-        if len(joining) < 3 or not 0 <= given["process_id"] < given["process_count"]:
-            raise UserError(
-                "Give --coordinator, --process_count and --process_id together, the id from 0 and below the count."
-            )
-        address = given["coordinator"]
-        jax.distributed.initialize(
-            address,
-            given["process_count"],
-            given["process_id"],
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=address,
-        )
-    elif given.get("distributed"):
-        jax.distributed.initialize()  # Asks the cloud's metadata server for the other hosts.
-    if jax.distributed.is_initialized() and jax.process_index():
-        log.setLevel(logging.WARNING)
+    if jax.process_count() > 1:
+        # Only process 0 writes the cache. Next time it would skip compiling, while the others waited for its share
+        # of a GPU's autotuning.
+        jax.config.update("jax_enable_compilation_cache", False)
+        return
+    folder = jax.config.values["jax_compilation_cache_dir"] or str(files.cache_dir() / "jax")
+    is_writable = files.is_remote(folder) or files.can_write_in(folder)
+    if is_writable or os.path.isdir(folder):
+        jax.config.update("jax_compilation_cache_dir", folder)
+    jax.config.update("jax_persistent_cache_min_compile_time_secs", 0 if is_writable else math.inf)
+    if not is_writable:  # What is there is still read. XLA's own caches would make a GPU's compilation fail.
+        jax.config.update("jax_persistent_cache_enable_xla_caches", "none")
