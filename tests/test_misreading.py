@@ -43,7 +43,7 @@ def test_a_small_split_in_another_column_order_is_refused(tmp_path):
         (",product_id,name,description\n0,dog,Dog,barks\n", "id from 'product_id'"),
         ("Unnamed: 0,product,description,shop_id\n0,dog,barks,7\n", "not used: Unnamed: 0, shop_id"),
         ("name,description,productId\nDog,barks,dog\n", "id from 'productId'"),
-        (",name,description,price\ndog,Dog,barks,3\n", "not used: price"),
+        (",name,description,price\ndog,Dog,barks,3\n", "numbers from price"),
         ("product,description\ndog,barks\n", "id from 'product'"),
     ],
 )

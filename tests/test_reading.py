@@ -16,7 +16,8 @@ from hypothesis import strategies as st
 
 from mkge_jax import UserError, load_graph
 from mkge_jax.graph import words
-from mkge_jax.io import feature_files, tables, word_vectors
+from mkge_jax.io import feature_files, word_vectors
+from mkge_jax.io.formats.text import MAX_LINE
 from mkge_jax.io.summary import summarise
 
 FACTS = [
@@ -195,7 +196,7 @@ def test_bad_files_are_named_with_their_line(tmp_path, name, content, message):
 
 def test_an_endless_line_is_refused(tmp_path):
     with pytest.raises(UserError, match="line 1: longer than"):
-        read(tmp_path, "g.tsv", "x" * (tables.MAX_LINE + 5))
+        read(tmp_path, "g.tsv", "x" * (MAX_LINE + 5))
 
 
 def test_openke_and_kg_bert_layouts(tmp_path_factory):
@@ -293,7 +294,7 @@ def test_forms_of_descriptions(tmp_path, files):
     [
         ({"entities__tsv": "id\tname\n1\tdog\n"}, "describes no entity"),
         ({"entities__tsv": "id\tname\ndog\tA\ndog\tB\n"}, "line 3: 'dog' is already described"),
-        ({"entities__tsv": 'id\ttext\ndog\t"barks\nloudly"\n'}, "line 3: a cell seems to span lines"),
+        ({"entities__tsv": 'id\ttext\ndog\t"barks\nloudly"\ncat\t"purrs\n'}, "line 3: a cell seems to span lines"),
         ({"train__csv": "a,b,c\n"}, "both train.csv and train.tsv"),
         ({"test__tsv": text("{h}\t{t}\t{r}\n") * 3}, "columns"),
     ],

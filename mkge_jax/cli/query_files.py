@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mkge_jax.errors import UserError
-from mkge_jax.io import columns, tables
+from mkge_jax.io import tables
+from mkge_jax.io.triples import columns
 from mkge_jax.model.trained import Model
 from mkge_jax.serving.predict import Query, numbered
 

@@ -19,6 +19,8 @@ _NO_TRIPLES = np.zeros((0, 3), np.int32)
 
 def assemble(parts: Parts, holdout: float, seed: int) -> Graph:
     """The graph to train on, with all three splits."""
+    if "train" not in parts.triples:
+        raise UserError("There are no training triples.")
     given = {split: parts.triples[split] for split in SPLITS if split in parts.triples}
     entities, relations, facts = numbering.number(given, parts.entities, parts.relations)
     _check_column_order(facts, entities, relations)
@@ -28,9 +30,9 @@ def assemble(parts: Parts, holdout: float, seed: int) -> Graph:
         _check_described(parts, entities)
         entities = _extended(entities, [label for own in parts.described.values() for label in own])
     graph = _graph(parts, entities, relations, complete, _pictures(parts, entities))
-    made = tuple(split for split in SPLITS if split not in given and len(complete[split]))
+    made = tuple(split for split in SPLITS if split in parts.held_out or split not in given and len(complete[split]))
     graph = dataclasses.replace(graph, false_triples=false, held_out=made)
-    parts.origin.notes += notes.about_coverage(graph)
+    parts.origin.notes = list(dict.fromkeys(parts.origin.notes + notes.about_coverage(graph)))
     return graph
 
 
@@ -96,7 +98,8 @@ def _check_column_order(facts: Mapping[str, np.ndarray], entities: list[str], re
 def _check_described(parts: Parts, entities: list[str]) -> None:
     index = Index(entities)
     for source, described in parts.described.items():
-        if described and not any(label in index for label in described):
+        # What an RDF file says of its subjects needs no id column, so it cannot have the wrong one.
+        if described and source not in parts.self_described and not any(label in index for label in described):
             raise UserError(
                 f"{source} describes no entity of the triples: its ids look like {next(iter(described))!r}, "
                 f"theirs like {entities[0]!r}. Is the right column named id?"

@@ -2,12 +2,13 @@
 
 import collections
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from mkge_jax.errors import UserError
 from mkge_jax.io import tables, values
+from mkge_jax.io.formats.table import Table
 from mkge_jax.progress import some
 
 Numbers = dict[str, dict[str, float]]
@@ -31,20 +32,24 @@ class Cell(NamedTuple):
 
 def read(path: Path, notes: list[str]) -> Numbers:
     """Reads a table of id, attribute and value, with a header or in that order."""
-    rows = list(tables.rows(path, width=3))
-    order = [0, 1, 2]
-    for index, (_, cells) in enumerate(rows[: tables.MAX_TITLE_ROWS + 1]):
+    table = tables.read(path, width=3)
+    notes += table.notes
+    order, width = [0, 1, 2], 3
+    for row, cells in enumerate([table.names] if table.names else tables.top_rows(table)):
         roles = tables.header_roles(cells, _WORDS)
         if len(set(roles.values())) == 3:
-            order, rows = [roles[role] for role in _WORDS], rows[index + 1 :]
+            order, width = [roles[role] for role in _WORDS], len(cells)
+            table = table if table.names else table.select(slice(row + 1, None)).without(cells)
             break
+    table.refuse_wider(width, "The columns are id, attribute and value, unless a header names more.")
     columns = collections.defaultdict(list)
-    for line, cells in rows:
+    for line, cells in table.rows():
         entity, attribute, text = (cells[column] if column < len(cells) else "" for column in order)
         if not entity or not attribute:
             raise UserError(f"{path}, line {line}: expected an id, an attribute and a value, found {cells!r:.200}.")
         columns[attribute].append(Cell(line, entity, text))
-    numbers = from_columns(str(path), columns, notes, required=True)
+    exact = columns if order[2] in table.exact else ()
+    numbers = from_columns(table, columns, exact, notes, required=True)
     used = {attribute for own in numbers.values() for attribute in own}
     if unused := [attribute for attribute in columns if attribute not in used]:
         notes.append(f"{path.name}: not used, since they are not numbers or dates: {some(unused)}.")
@@ -61,10 +66,13 @@ def is_identifier(name: str) -> bool:
     return not name or name == "#" or bool(words) and words[-1] in codes
 
 
-def from_columns(source: str, columns: Mapping[str, Sequence[Cell]], notes: list[str], *, required: bool) -> Numbers:
+def from_columns(
+    table: Table, columns: Mapping[str, Sequence[Cell]], exact: Container[str], notes: list[str], *, required: bool
+) -> Numbers:
     """The values of those columns that hold numbers or dates.
 
     Args:
+        exact: the columns that were stored as numbers.
         required: whether a value that has two meanings is an error. Otherwise its column is left out, with a note.
     """
     readable = {name: found for name, cells in columns.items() if (found := _readings(cells))}
@@ -73,7 +81,7 @@ def from_columns(source: str, columns: Mapping[str, Sequence[Cell]], notes: list
     for name, found in readable.items():
         cells = [cell for cell in columns[name] if cell.text in found]
         try:
-            meanings = _meanings(source, name, cells, found, table_styles, notes)
+            meanings = _meanings(table, name, cells, found, {values.POINT} if name in exact else table_styles, notes)
         except UserError as error:
             if required:
                 raise
@@ -81,7 +89,7 @@ def from_columns(source: str, columns: Mapping[str, Sequence[Cell]], notes: list
             continue
         if bad := [cell for cell in cells if cell.text not in meanings]:
             notes.append(
-                f"{source}, line {bad[0].line}: {bad[0].text!r:.60} is no number or date. "
+                f"{table.where(bad[0].line)}: {bad[0].text!r:.60} is no number or date. "
                 f"{len(bad):,} such values of {name} count as missing."
             )
         conflicts = 0
@@ -89,7 +97,9 @@ def from_columns(source: str, columns: Mapping[str, Sequence[Cell]], notes: list
             if cell.text in meanings:
                 conflicts += numbers[cell.entity].setdefault(name, meanings[cell.text]) != meanings[cell.text]
         if conflicts:
-            notes.append(f"{source}: {conflicts:,} values of {name} differ from the entity's first, which is kept.")
+            notes.append(
+                f"{table.source}: {conflicts:,} values of {name} differ from the entity's first, which is kept."
+            )
     return dict(numbers)
 
 
@@ -103,7 +113,7 @@ def _readings(cells: Sequence[Cell]) -> dict[str, values.Readings]:
 
 
 def _meanings(
-    source: str,
+    table: Table,
     name: str,
     cells: Sequence[Cell],
     found: Mapping[str, values.Readings],
@@ -123,11 +133,11 @@ def _meanings(
         if value is None and not styles and values.POINT in options and "." in cell.text:
             value, assumed = options[values.POINT], assumed or cell
         if value is None:
-            raise UserError(f"{source}, line {cell.line}: {values.ambiguity(cell.text, options)}")
+            raise UserError(f"{table.where(cell.line)}: {values.ambiguity(cell.text, options)}")
         meanings[cell.text] = value
     if assumed:
         notes.append(
-            f"{source}, line {assumed.line}: the point in {assumed.text!r} is read as a decimal point. "
+            f"{table.where(assumed.line)}: the point in {assumed.text!r} is read as a decimal point. "
             f"If it marks thousands, write {name} without it."
         )
     return meanings

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from mkge_jax import files
 from mkge_jax.errors import UserError
-from mkge_jax.io import entity_files, folders
+from mkge_jax.graph.graph import Entity
+from mkge_jax.io import folders
 from mkge_jax.io.parts import Parts
 
 BUNDLED = Path(__file__).parents[1] / "data/wordnet"
@@ -65,13 +66,12 @@ def fetch(name: str) -> Path:
     return folder
 
 
-def read(name: str) -> Parts:
+def read(parts: Parts, name: str) -> None:
     folder = fetch(name)
-    parts = folders.read(folder, None)
+    folders.read(parts, folder, None)
     if name == "wn9":
         # WN18RR's glosses cover WN9, under ids without the leading n. Its other entities stay out.
         source = str(folder / _GLOSSES.name)
         ids = {label for h, _, t in parts.triples.values() for label in h.to_pylist() + t.to_pylist()}
         glosses = parts.described[source]
-        parts.described[source] = {i: glosses.get(i[1:], entity_files.Entity()) for i in sorted(ids)}
-    return parts
+        parts.described[source] = {i: glosses.get(i[1:], Entity()) for i in sorted(ids)}

@@ -1,13 +1,16 @@
 """What a source holds before its labels are numbered."""
 
+import copy
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from mkge_jax.graph.graph import Entity, Origin, Picture
+from mkge_jax.graph.graph import SPLITS, Entity, Graph, Origin, Picture
 from mkge_jax.io.attributes import Numbers
 from mkge_jax.io.feature_files import Vectors
 
@@ -23,9 +26,24 @@ class Labelled(NamedTuple):
     def of(cls, rows: Sequence[Sequence[str]]) -> "Labelled":
         return cls(*(pa.chunked_array([[row[place] for row in rows]], pa.string()) for place in range(3)))
 
+    @classmethod
+    def of_numbers(cls, triples: np.ndarray, graph: Graph) -> "Labelled":
+        entities, relations = (pa.chunked_array([list(own)], pa.string()) for own in (graph.entities, graph.relations))
+        return cls(entities.take(triples[:, 0]), relations.take(triples[:, 1]), entities.take(triples[:, 2]))
+
+    def select(self, mask: np.ndarray) -> "Labelled":
+        return self if mask.all() else Labelled(*(column.filter(mask) for column in self))
+
+    def has(self, label: str) -> bool:
+        return any(_holds(column, label) for column in self)
+
     def followed_by(self, other: "Labelled") -> "Labelled":
         pairs = zip(self, other, strict=True)
         return Labelled(*(pa.chunked_array(mine.chunks + theirs.chunks, pa.string()) for mine, theirs in pairs))
+
+
+def _holds(column: pa.ChunkedArray, label: str) -> bool:
+    return pc.index(column, label).as_py() >= 0
 
 
 @dataclasses.dataclass
@@ -43,6 +61,9 @@ class Parts:
         images: a picture folder, or `tfds:NAME`.
         pictures: those that the source itself holds, by id.
         features: ready-made features, by modality.
+        self_described: those keys of `described` that are files of triples too.
+        held_out: the splits that we made earlier, where the source is a `Graph`.
+        is_change: whether this is read to change a graph, which then has `known_entities` and `known_relations`.
     """
 
     origin: Origin = dataclasses.field(default_factory=Origin)
@@ -58,6 +79,39 @@ class Parts:
     pictures: Mapping[str, Sequence[Picture]] = dataclasses.field(default_factory=dict)
     features: dict[str, Vectors] = dataclasses.field(default_factory=dict)
     shipped_features: Path | None = None
+    self_described: set[str] = dataclasses.field(default_factory=set)
+    held_out: tuple[str, ...] = ()
+    is_change: bool = False
+    known_entities: Collection[str] = ()
+    known_relations: Collection[str] = ()
+
+    def has_entity(self, label: str) -> bool:
+        """Whether an id is known, or is an end of a triple. It searches the triples, so it suits a few ids only."""
+        if label in self.known_entities or label in self.kinds:
+            return True
+        return any(_holds(rows.heads, label) or _holds(rows.tails, label) for rows in self.triples.values())
+
+    def add_graph(self, graph: Graph) -> None:
+        """Takes all that a graph holds. A split of it that is empty counts as missing."""
+        self.origin = copy.deepcopy(graph.origin)
+        self.entities, self.relations = graph.entities, graph.relations
+        self.held_out, self.shipped_features = graph.held_out, graph.shipped_features
+        for split in SPLITS:
+            if len(rows := getattr(graph, split)):
+                self.triples[split] = Labelled.of_numbers(rows, graph)
+        for split, rows in graph.false_triples.items():
+            self.add_false(split, Labelled.of_numbers(rows, graph))
+        numbers, kinds = graph.attributes.by_entity(), graph.kinds or [""] * len(graph.entities)
+        self.described["the graph"] = {
+            label: Entity(graph.names[e], graph.descriptions[e], (), kinds[e], numbers.get(e, {}))
+            for e, label in enumerate(graph.entities)
+        }
+        self.pictures = {graph.entities[entity]: own for entity, own in graph.pictures.items()}
+        for modality, ready in graph.features.items():
+            labels = [graph.entities[entity] for entity in np.flatnonzero(ready.inputs.present)]
+            self.features[modality] = Vectors(
+                labels, ready.inputs.values[ready.inputs.present], ready.source, ready.digest
+            )
 
     def add_false(self, split: str, rows: Labelled) -> None:
         if len(rows.heads):

@@ -1,22 +1,30 @@
 """One way in for every kind of data."""
 
+import numbers
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from mkge_jax.errors import UserError
 from mkge_jax.files import PathLike
 from mkge_jax.graph import controls
-from mkge_jax.graph.graph import Graph
-from mkge_jax.io import assemble, feature_files, folders, named
+from mkge_jax.graph.graph import Entity, Graph
+from mkge_jax.graph.labels import Index
+from mkge_jax.io import assemble, entity_files, feature_files, folders, named, tables
+from mkge_jax.io.parts import Parts
+from mkge_jax.io.triples.reader import WITHDRAWN, TripleReader
+
+Features = PathLike | Mapping[str, Any]
 
 
 def load_graph(
-    data: PathLike,
+    data: Any,
     *,
     images: PathLike | None = None,
-    entities: PathLike | None = None,
+    entities: Any = None,
     columns: str | None = None,
-    text_features: PathLike | None = None,
-    image_features: PathLike | None = None,
+    text_features: Features | None = None,
+    image_features: Features | None = None,
     holdout: float = 0.1,
     split_seed: int = 0,
     unseen: str | None = None,
@@ -25,46 +33,128 @@ def load_graph(
     """Reads a graph.
 
     Args:
-        data: a folder, a triples file, `wordnet`, `wn9`, `wn18rr`, `fb15k237` or `tfds:NAME`.
-            A name wins over a folder called the same; write that as `./wn9`.
+        data: a folder, a triples file, `wordnet`, `wn9`, `wn18rr`, `fb15k237` or `tfds:NAME`. A name wins over a
+            folder called the same; write that as `./wn9`. Or triples in memory: rows of (head, relation, tail), an
+            array, an Arrow table, a data frame, or a dict of `train`, `valid` and `test` to any of those. Or a
+            `Graph`, which keeps its numbering and the splits that it has.
         images: a picture folder or `tfds:NAME`, in place of the data's own `images`.
-        entities: a table of ids, names and descriptions kept apart from the data.
+        entities: more about the entities: a file, a table or a data frame, or a mapping of ids to `Entity`.
         columns: the order in the triples files, such as `head,tail,relation`.
-        text_features: ready-made features by label, `.npz` or safetensors; `image_features` likewise.
+        text_features: ready-made features: an `.npz` or safetensors file, or a mapping of ids to vectors.
+            `image_features` likewise.
         holdout: the share of triples for each of valid and test, where the data lacks them.
         split_seed: the seed of that split.
         unseen: `text` or `image`: test on entities known only by that. See `controls.hide_entities`.
         shuffle_images: give each entity's pictures to another, as a control.
     """
-    if not 0 <= holdout < 0.5:
-        raise UserError(f"--holdout={holdout} must be at least 0 and below 0.5.")
-    if split_seed < 0:
-        raise UserError(f"--split_seed={split_seed} must be 0 or more.")
-    parts = _read(data, columns)
-    if entities:
-        folders.describe(parts, Path(entities).expanduser())
-    if images:
-        parts.images = str(images)
-    for modality, file in (("text", text_features), ("image", image_features)):
-        if file:
-            parts.features[modality] = feature_files.read(Path(file).expanduser())
+    if not isinstance(holdout, numbers.Real) or not 0 <= holdout < 0.5:
+        raise UserError(f"--holdout={holdout!r} must be a number that is at least 0 and below 0.5.")
+    if not isinstance(split_seed, numbers.Integral) or split_seed < 0:
+        raise UserError(f"--split_seed={split_seed!r} must be a whole number, 0 or more.")
+    if not isinstance(unseen, str | None):
+        raise UserError(f"--unseen={unseen!r} must be text or image.")
+    if not isinstance(shuffle_images, bool):
+        raise UserError(f"shuffle_images={shuffle_images!r} must be True or False.")
+    if data is None:
+        raise UserError("data must be a path, rows, an array or a table, not None.")
+    parts = Parts()
+    _read(parts, data, images, entities, columns, {"text": text_features, "image": image_features})
     graph = assemble.assemble(parts, holdout, split_seed)
     if unseen:
         graph = controls.hide_entities(graph, unseen, split_seed)
     return controls.shuffle_pictures(graph, split_seed) if shuffle_images else graph
 
 
-def _read(data: PathLike, columns: str | None) -> assemble.Parts:
-    if data == "wordnet":
-        return folders.read(named.BUNDLED, None)
-    if isinstance(data, str) and data in named.DOWNLOADS:
-        return named.read(data)
-    if isinstance(data, str) and data.startswith("tfds:"):
-        from mkge_jax.io import tfds
+def load_changes(
+    data: Any,
+    known_entities: Sequence[str],
+    known_relations: Sequence[str],
+    *,
+    images: PathLike | None = None,
+    entities: Any = None,
+    columns: str | None = None,
+    text_features: Features | None = None,
+    image_features: Features | None = None,
+) -> Graph:
+    """Reads what is to change in a graph that has these ids. The arguments are those of `load_graph`.
 
-        return tfds.read(data.removeprefix("tfds:"))
+    Nothing is split off, and there may be no triples at all: `data` may even be None. The result's entities and
+    relations are just those that the changes mention, and its `false_triples["train"]` are the facts to withdraw.
+    """
+    parts = Parts(is_change=True, known_entities=Index(known_entities), known_relations=Index(known_relations))
+    _read(parts, data, images, entities, columns, {"text": text_features, "image": image_features})
+    graph = assemble.changes(parts, known_entities, known_relations)
+    if not graph.entities:
+        source = data if tables.is_path(data) else "The data"
+        raise UserError(f"{source} holds no triples, entities, attributes or pictures. {' '.join(graph.origin.notes)}")
+    return graph
+
+
+def _read(parts: Parts, data: Any, images: Any, entities: Any, columns: Any, features: Mapping[str, Any]) -> None:
+    if not isinstance(columns, str | None):
+        raise UserError(f"columns={columns!r} must be text, such as 'head,tail,relation'.")
+    if images is not None and not tables.is_path(images):
+        raise UserError(
+            f"images must be a folder, not {type(images).__name__}. To list each entity's pictures, use entities."
+        )
+    if isinstance(data, Graph):
+        parts.add_graph(data)
+    elif tables.is_path(data):
+        _read_path(parts, data, columns)
+    elif data is not None:
+        _read_memory(parts, data, columns)
+
+    if isinstance(entities, Mapping) and (not entities or any(isinstance(e, Entity) for e in entities.values())):
+        parts.described["entities"] = entity_files.checked(entities)
+    elif _is_given(entities):
+        folders.describe(parts, entities)
+    if images:
+        parts.images = str(images)
+    for modality, source in features.items():
+        if isinstance(source, Mapping):
+            parts.features[modality] = feature_files.from_mapping(source, f"{modality}_features")
+        elif _is_given(source):
+            if not tables.is_path(source):
+                raise UserError(f"{modality}_features must be a file or a mapping of ids to vectors.")
+            parts.features[modality] = feature_files.read(Path(source).expanduser())
+
+
+def _is_given(argument: Any) -> bool:
+    """An empty flag counts as none. An array cannot be asked for its truth."""
+    return argument is not None and not (isinstance(argument, str) and not argument)
+
+
+def _read_path(parts: Parts, data: PathLike, columns: str | None) -> None:
     path = Path(data).expanduser()
-    if not path.exists():
+    if data == "wordnet":
+        folders.read(parts, named.BUNDLED, None)
+    elif isinstance(data, str) and data in named.DOWNLOADS:
+        named.read(parts, data)
+    elif isinstance(data, str) and data.startswith("tfds:"):
+        from mkge_jax.io import tfds, tfds_wn9
+
+        if data == "tfds:wn9_img" and tfds.prepared("wn9_img") is None:
+            tfds_wn9.prepare()
+        tfds.read(parts, data.removeprefix("tfds:"))
+    elif data == "" or not path.exists():
         known = ", ".join(["wordnet", *named.DOWNLOADS, "tfds:NAME"])
         raise UserError(f"--data={data} is not a folder, a file or one of {known}.")
-    return folders.read(path, columns) if path.is_dir() else folders.read_file(path, columns)
+    elif path.is_dir():
+        folders.read(parts, path, columns)
+    else:
+        folders.read_file(parts, path, columns)
+
+
+def _read_memory(parts: Parts, data: Any, columns: str | None) -> None:
+    """A mapping is one of splits if any key names a split, and otherwise one of columns."""
+    reader = TripleReader(parts, columns)
+    splits = {stem: split for split, stems in folders.SPLIT_STEMS.items() for stem in stems} | {WITHDRAWN: WITHDRAWN}
+    if isinstance(data, Mapping) and any(key in splits for key in data):
+        given = [splits.get(key) for key in data]
+        if None in given or len(set(given)) < len(given):
+            raise UserError(f"The splits {list(data)} must be among train, valid, test and withdrawn, once each.")
+        for key in sorted(data, key=list(splits).index):
+            reader.read(data[key], splits[key], name=f"data[{key!r}]")
+    else:
+        reader.read(data, "train")
+    reader.finish()

@@ -12,31 +12,32 @@ from tensorflow_datasets.core import read_only_builder
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import Entity, Picture
-from mkge_jax.io import columns, picture_decoding, tables, triple_files
+from mkge_jax.io import picture_decoding
 from mkge_jax.io.parts import Parts
+from mkge_jax.io.triples import columns
+from mkge_jax.io.triples.reader import TripleReader
 from mkge_jax.progress import some
 
 _READING = threading.Lock()  # Pictures are read from many threads, and a data source has one file position.
 _SPLITS = {"train": "train", "validation": "valid", "valid": "valid", "dev": "valid", "test": "test"}
 
 
-def _open(name: str) -> Any:
+def prepared(name: str) -> Any | None:
     """Opens prepared files only: `tfds.builder` would look the name up on the network."""
     try:
         if Path(name, "dataset_info.json").exists():
-            builder = tfds.builder_from_directory(name)
-        else:
-            builder = read_only_builder.builder_from_files(name)
+            return tfds.builder_from_directory(name)
+        return read_only_builder.builder_from_files(name)
     except (tfds.core.DatasetNotFoundError, ValueError):
-        if name != "wn9_img":
-            raise UserError(
-                f"No prepared TFDS data set {name!r} is under TFDS_DATA_DIR (by default ~/tensorflow_datasets). "
-                f"Prepare it with `tfds build {name}`."
-            ) from None
-        from mkge_jax.data.tfds_builder import Wn9Img
+        return None
 
-        builder = Wn9Img()
-        builder.download_and_prepare(download_config=tfds.download.DownloadConfig(try_download_gcs=False))
+
+def _open(name: str) -> Any:
+    if (builder := prepared(name)) is None:
+        raise UserError(
+            f"No prepared TFDS data set {name!r} is under TFDS_DATA_DIR (by default ~/tensorflow_datasets). "
+            f"Prepare it with `tfds build {name}`."
+        )
     return builder
 
 
@@ -75,7 +76,7 @@ def _label(feature: Any, value: Any) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-def read(name: str) -> Parts:
+def read(parts: Parts, name: str) -> None:
     """Splits of triples, and the `entities` split that `Wn9Img` adds."""
     builder = _open(name)
     features = builder.info.features
@@ -88,15 +89,17 @@ def read(name: str) -> Parts:
         )
     wanted = [fields[column] for column in order]
 
-    def rows(split: str) -> Iterator[tables.Row]:
-        for number, example in enumerate(_source(builder, split), 1):
-            yield number, [_label(features[field], example[field]) for field in wanted]
+    def rows(split: str) -> Iterator[dict[str, str]]:
+        for example in _source(builder, split):
+            yield {role: _label(features[f], example[f]) for role, f in zip(columns.ROLES, wanted, strict=True)}
 
-    parts = Parts()
+    reader = TripleReader(parts, ",".join(columns.ROLES))
+    for split in _SPLITS:
+        if split in builder.info.splits:
+            reader.read(rows(split), _SPLITS[split], name=f"tfds:{name}[{split}]")
+    reader.finish()
     parts.origin.files.append(str(builder.data_dir))
     parts.origin.columns = f"{','.join(wanted)} (from the TFDS features)"
-    for split in _SPLITS.keys() & builder.info.splits.keys():
-        parts.triples[_SPLITS[split]] = triple_files.collect(rows(split), (0, 1, 2), f"tfds:{name}[{split}]")
     if "entities" in builder.info.splits:
         source = _source(builder, "entities")
         described, pictures = {}, {}
@@ -109,7 +112,6 @@ def read(name: str) -> Parts:
                     Picture(f"tfds:{name}:{label}:{n}", functools.partial(read_one, n)) for n in range(count)
                 ]
         parts.described[f"tfds:{name}"], parts.pictures = described, pictures
-    return parts
 
 
 def _nth_picture(source: Any, row: int, number: int) -> bytes:

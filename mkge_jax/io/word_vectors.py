@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from mkge_jax.errors import UserError
-from mkge_jax.io import tables
+from mkge_jax.io.formats import text
 
 
 def read(path: Path, wanted: Container[str]) -> dict[str, np.ndarray]:
     """Vectors of the wanted words, which are lower case. `Paris` stands in only if `paris` is absent."""
-    binary = tables.stem_and_suffix(path)[1] == ".bin"
+    binary = text.stem_and_suffix(path)[1] == ".bin"
     vectors: dict[str, np.ndarray] = {}
     for place, word, numbers in _binary(path) if binary else _text(path):
         if word in wanted or word.lower() in wanted and word.lower() not in vectors:
@@ -27,7 +27,7 @@ def read(path: Path, wanted: Container[str]) -> dict[str, np.ndarray]:
 
 def _text(path: Path) -> Iterator[tuple[str, str, list[str]]]:
     width = 0
-    for number, line in enumerate(tables.lines(path), 1):
+    for number, line in enumerate(text.lines(path), 1):
         cells = line.strip(" \t\r\n").replace("\t", " ").split(" ")
         if not width and len(cells) == 2 and all(map(str.isdecimal, cells)):
             width = int(cells[1])
@@ -39,7 +39,7 @@ def _text(path: Path) -> Iterator[tuple[str, str, list[str]]]:
 
 
 def _binary(path: Path) -> Iterator[tuple[str, str, bytes]]:
-    with tables.opened(path, "rb") as file:
+    with text.opened(path, "rb") as file:
         header = file.readline(100).split()
         if len(header) != 2 or not all(map(bytes.isdigit, header)):
             raise UserError(f"{path}, line 1: expected word2vec's count of words and of dimensions.")

@@ -1,0 +1,134 @@
+"""A table of text, whose rows remember where they came from."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mkge_jax.errors import UserError
+
+SAMPLE_ROWS = 50_000
+"""The rows by which a table's layout is judged."""
+
+Row = tuple[int, list[str]]
+"""A line number, and the cells."""
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """Cells are exact strings, less the spaces around them, and are empty where a row is too short to have them.
+
+    Attributes:
+        source: the file or argument, for messages.
+        lines: `int[rows]`, the line on which each row starts.
+        widths: `int[rows]`, how many cells each row was written with.
+        names: the names of the columns, where the format keeps them apart from the rows.
+        separator: what divides the cells, where the format is delimited text.
+        exact: the columns that were stored as numbers, so that a point in them is a decimal point.
+        in_memory: whether a caller passed the rows themselves.
+        notes: what the user should know about how the source was read.
+    """
+
+    source: str
+    columns: Sequence[pa.ChunkedArray]
+    lines: np.ndarray
+    widths: np.ndarray
+    names: list[str] | None = None
+    separator: str = ""
+    exact: frozenset[int] = frozenset()
+    in_memory: bool = False
+    notes: tuple[str, ...] = ()
+
+    @classmethod
+    def of_rows(cls, source: str, rows: Sequence[Row]) -> "Table":
+        widths = np.array([len(cells) for _, cells in rows], int)
+        columns = [
+            pa.chunked_array([[cells[place] if place < len(cells) else "" for _, cells in rows]], pa.string())
+            for place in range(widths.max(initial=0))
+        ]
+        return cls(source, columns, np.array([line for line, _ in rows], int), widths)
+
+    def __len__(self) -> int:
+        return len(self.lines)
+
+    def tidied(self) -> "Table":
+        """The table without spaces around its cells, and without empty rows."""
+        table = dataclasses.replace(self, columns=[pc.utf8_trim_whitespace(column) for column in self.columns])
+        kept = np.zeros(len(table), bool)
+        for place in range(len(table.columns)):
+            if not kept.all():
+                kept |= table.filled(place)
+        return table.select(kept)
+
+    def column(self, place: int) -> pa.ChunkedArray:
+        """A column, which is all empty if no row reaches it."""
+        return self.columns[place] if place < len(self.columns) else pa.chunked_array([pa.repeat("", len(self))])
+
+    def with_column(self, place: int, cells: Sequence[str]) -> "Table":
+        columns = list(self.columns)
+        columns[place] = pa.chunked_array([cells], pa.string())
+        return dataclasses.replace(self, columns=columns)
+
+    def filled(self, place: int) -> np.ndarray:
+        """`bool[rows]`: whether the cell in this column has any text."""
+        return pc.binary_length(self.column(place)).to_numpy() > 0
+
+    def distinct(self, place: int) -> set[str]:
+        """The texts that occur in a column."""
+        return set(self.column(place).unique().to_pylist()) - {""}
+
+    def select(self, rows: np.ndarray | slice) -> "Table":
+        """The rows of a slice, or those where a mask is true."""
+        if isinstance(rows, slice):
+            columns = [column[rows] for column in self.columns]
+        elif rows.all():
+            return self
+        else:
+            columns = [column.filter(rows) for column in self.columns]
+        return dataclasses.replace(self, columns=columns, lines=self.lines[rows], widths=self.widths[rows])
+
+    def sample(self) -> "Table":
+        return self.select(slice(SAMPLE_ROWS))
+
+    def without(self, cells: Sequence[str]) -> "Table":
+        """Drops the rows that repeat a header, as files that were joined do."""
+        same = np.ones(len(self), bool)
+        for place, cell in enumerate(cells):
+            if same.any():
+                same &= pc.equal(self.column(place), cell).to_numpy()
+        return self.select(~same)
+
+    def cells(self, row: int) -> list[str]:
+        return [column[row].as_py() for column in self.columns[: self.widths[row]]]
+
+    def rows(self) -> Iterator[Row]:
+        for start in range(0, len(self), SAMPLE_ROWS):
+            part = self.select(slice(start, start + SAMPLE_ROWS))
+            all_cells = zip(*(column.to_pylist() for column in part.columns), strict=True)
+            for line, width, cells in zip(part.lines.tolist(), part.widths.tolist(), all_cells, strict=True):
+                yield line, list(cells[:width])
+
+    def where(self, line: int) -> str:
+        """The start of a message about a line."""
+        return f"{self.source}, {'row' if self.in_memory else 'line'} {line}"
+
+    @property
+    def usual_width(self) -> int:
+        widths = collections.Counter(self.widths[:SAMPLE_ROWS].tolist())
+        return widths.most_common(1)[0][0] if widths else 0
+
+    def refuse_wider(self, width: int, remedy: str = "") -> None:
+        """A cell beyond `width` most likely means that a separator within a label has shifted the row."""
+        beyond = [self.filled(place) for place in range(width, len(self.columns))]
+        if not np.any(beyond):
+            return
+        row = int(np.any(beyond, axis=0).argmax())
+        advice = [f"{self.where(self.lines[row])}: {self.widths[row]} cells where other rows have {width}."]
+        if self.separator == "\t":
+            advice.append("If a cell holds a tab, take it out.")
+        elif self.separator:
+            advice.append(f"If a cell holds {self.separator!r}, quote it in a CSV file, or separate cells by tabs.")
+        raise UserError(" ".join([*advice, remedy]).strip())

@@ -1,0 +1,200 @@
+"""Sources whose cells have types: Parquet, JSON, spreadsheets, and rows or frames in memory. All become text."""
+
+import dataclasses
+import datetime
+import json
+import math
+import uuid
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from mkge_jax.errors import UserError
+from mkge_jax.io.formats import text
+from mkge_jax.io.formats.table import Table
+from mkge_jax.progress import some
+
+
+def read_parquet(path: Path) -> Table:
+    import pyarrow.parquet
+
+    try:
+        with text.opened(path, "rb") as file:
+            return _from_arrow(str(path), pyarrow.parquet.ParquetFile(file).read())
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{path} cannot be read as Parquet: {error}") from error
+
+
+def read_json(path: Path) -> Table:
+    """Reads JSON Lines, or one JSON list. Its rows are objects or lists."""
+    lines = text.content(path).decode().split("\n")
+    try:
+        whole = json.loads("\n".join(lines))
+    except ValueError as error:
+        if text.stem_and_suffix(path)[1] == ".json" and "Extra data" not in str(error):
+            raise UserError(f"{path} is not JSON: {error}.") from error
+        whole = None
+    if isinstance(whole, list) and all(isinstance(row, list | dict) for row in whole):
+        return _from_records(str(path), enumerate(whole, 1))
+    if isinstance(whole, dict) and sum(bool(line.strip()) for line in lines) > 1:
+        raise UserError(f"{path} holds one JSON object. Give a list of rows, or one row on each line.")
+    records = []
+    for number, line in enumerate(lines, 1):
+        try:
+            if line.strip():
+                records.append((number, json.loads(line)))
+        except ValueError as error:
+            raise UserError(f"{path}, line {number}: not a whole JSON value ({error}).") from error
+    return _from_records(str(path), records)
+
+
+def read_spreadsheet(path: Path) -> Table:
+    """Reads the first sheet that holds anything."""
+    import python_calamine
+
+    try:
+        with text.opened(path, "rb") as file:
+            book = python_calamine.CalamineWorkbook.from_filelike(file)
+        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        filled = [name for name, sheet in sheets.items() if sheet.height]
+        rows = sheets[filled[0]].to_python(skip_empty_area=False) if filled else []
+    except python_calamine.CalamineError as error:
+        raise UserError(f"{path} cannot be read as a spreadsheet: {error}.") from error
+    table = _from_records(str(path), enumerate(rows, 1))
+    if len(filled) > 1:
+        note = f"{path.name}: the sheet {filled[0]} was read, and not {some(filled[1:])}."
+        return dataclasses.replace(table, notes=(note,))
+    return table
+
+
+def from_memory(source: str, data: Any) -> Table:
+    """Takes rows, a NumPy array, a mapping of names to columns, an Arrow table or a data frame."""
+    if isinstance(data, np.ndarray):
+        table = _from_array(source, data)
+    elif hasattr(data, "__arrow_c_stream__") or hasattr(data, "itertuples"):
+        table = _from_frame(source, data)
+    elif isinstance(data, Mapping):
+        try:
+            rows = [dict(zip(data, row, strict=True)) for row in zip(*map(_as_column, data.values()), strict=True)]
+        except (TypeError, ValueError) as error:
+            raise UserError(f"{source} must map names to columns of one length: {error}.") from error
+        table = _from_records(source, enumerate(rows, 1))
+    elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
+        table = _from_records(source, enumerate(data, 1))
+    else:
+        raise UserError(f"{source} must be a path, rows, an array or a table, not {type(data).__name__}.")
+    return dataclasses.replace(table, in_memory=True)
+
+
+def _as_column(cells: Any) -> Any:
+    if isinstance(cells, str):
+        raise TypeError(f"{cells!r:.60} is text")
+    return cells
+
+
+def _from_array(source: str, array: np.ndarray) -> Table:
+    if array.dtype.names and array.ndim == 1:
+        return from_memory(source, {name: array[name] for name in array.dtype.names})
+    if array.ndim != 2:
+        raise UserError(f"{source} must have a row for each triple or entity, but its shape is {array.shape}.")
+    if array.dtype.kind not in "iufU":
+        return _from_records(source, enumerate(array.tolist(), 1))
+    return _from_arrow(source, pa.table({str(place): column for place, column in enumerate(array.T)}))
+
+
+def _from_frame(source: str, frame: Any) -> Table:
+    try:
+        return _from_arrow(source, pa.table(frame))
+    except (pa.ArrowException, TypeError, ValueError) as error:
+        if not hasattr(frame, "itertuples"):
+            raise UserError(f"{source} cannot be read as a table: {error}") from error
+    # Arrow refuses a pandas column of mixed types, such as ids that are partly numbers.
+    return _from_records(source, enumerate(frame.astype(object).where(frame.notna(), None).to_dict("records"), 1))
+
+
+def _from_arrow(source: str, table: pa.Table) -> Table:
+    exact = frozenset(
+        place
+        for place, kind in enumerate(table.schema.types)
+        if pa.types.is_floating(kind) or pa.types.is_decimal(kind)
+    )
+    columns = [_column_text(column).fill_null("") for column in table.columns]
+    lines, widths = np.arange(1, len(table) + 1), np.full(len(table), len(columns))
+    return Table(source, columns, lines, widths, _names(table.column_names), exact=exact).tidied()
+
+
+def _names(names: list[str]) -> list[str] | None:
+    """Columns that are merely numbered, as a frame's are by default, have no names."""
+    return None if all(name.removeprefix("column_").isdecimal() for name in names) else names
+
+
+def _column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
+    kind = column.type
+    if pa.types.is_dictionary(kind):
+        decoded = [_column_text(pa.chunked_array([c.dictionary])).take(c.indices) for c in column.chunks]
+        return pa.chunked_array([chunk for part in decoded for chunk in part.chunks], pa.string())
+    if pa.types.is_floating(kind):
+        # Ids turn into floats in a frame that has gaps, and must not come back as 1.2e+10.
+        wide = column.cast(pa.float64())
+        is_whole = pc.and_(pc.equal(pc.floor(wide), wide), pc.less(pc.abs(wide), 2.0**63))
+        whole = pc.if_else(is_whole, wide, 0.0).cast(pa.int64(), safe=False).cast(pa.string())
+        return pc.if_else(pc.is_nan(wide), "", pc.if_else(is_whole, whole, column.cast(pa.string())))
+    if kind == pa.binary(16):
+        return _column_of(None if cell is None else uuid.UUID(bytes=cell) for cell in column.to_pylist())
+    if isinstance(kind, pa.BaseExtensionType) or pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        holds_numbers = pa.types.is_primitive(getattr(kind, "value_type", pa.string()))
+        return _column_of([None] * len(column) if holds_numbers else column.to_pylist())
+    try:
+        return column.cast(pa.string())
+    except pa.ArrowException:  # Pictures and nested records hold no labels.
+        return _column_of([None] * len(column))
+
+
+def _column_of(cells: Iterable[Any]) -> pa.ChunkedArray:
+    return pa.chunked_array([[_cell_text(cell) for cell in cells]], pa.string())
+
+
+def _from_records(source: str, records: Iterable[tuple[int, Any]]) -> Table:
+    """Rows that are all sequences, or all mappings from a column's name to its cell."""
+    places: dict[Any, int] = {}
+    rows, exact = [], set()
+    for line, record in records:
+        if hasattr(record, "tolist"):
+            record = record.tolist()
+        if isinstance(record, Mapping) and (places or not rows):
+            for name in record:
+                places.setdefault(name, len(places))
+            record = [record.get(name) for name in places]
+        elif places or not isinstance(record, list | tuple):
+            raise UserError(f"{source}, row {line}: expected the cells of a row, like the others, not {record!r:.80}.")
+        exact.update(place for place, cell in enumerate(record) if isinstance(cell, float))
+        rows.append((line, [_cell_text(cell) for cell in record]))
+    try:
+        table = Table.of_rows(source, rows)
+    except UnicodeError as error:
+        raise UserError(f"{source} holds text that is not Unicode: {error}.") from error
+    return dataclasses.replace(table, names=_names(list(map(str, places))), exact=frozenset(exact)).tidied()
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, str):
+        return cell
+    if isinstance(cell, np.generic | np.ndarray):
+        cell = cell.tolist()
+    if cell is None or isinstance(cell, Mapping) or isinstance(cell, float) and math.isnan(cell):
+        return ""
+    if isinstance(cell, float) and cell.is_integer():
+        return str(int(cell))
+    if isinstance(cell, bool):
+        return str(cell).lower()
+    if isinstance(cell, bytes):
+        return cell.decode(errors="backslashreplace")
+    if isinstance(cell, datetime.date):
+        return cell.isoformat()
+    if isinstance(cell, list | tuple):  # Several pictures, as an `image` column separates them.
+        return "|".join(map(_cell_text, cell))
+    return str(cell)
