@@ -8,9 +8,9 @@ from mkge_jax.cli import options
 from mkge_jax.errors import UserError
 
 _OUT_OF_MEMORY = (
-    "Out of memory. In training, lower --batch_size first, then --negatives (0 means all entities), --dim or --hidden. "
-    "Ranking needs room for two copies of the entity tables, which only a lower --dim makes smaller. "
-    "More devices help with both: entity tables are split between them."
+    "Out of memory. Lower --batch_size first, then --negatives (0 means all entities), --dim or --hidden. "
+    "If training had ended, only a lower --dim helps: ranking needs room for two copies of the entity tables. "
+    "More devices also help: entity tables are split between them."
 )
 _MODULES = {"inspect": "inspecting", "predict": "answering", "add": "answering", "export": "answering"}
 
