@@ -365,6 +365,7 @@ def test_the_unseen_entity_protocol():
     whole, graph = load_graph("wordnet"), load_graph("wordnet", unseen="image")
     hidden = {e for e, text in enumerate(graph.texts) if not text}
     assert len(hidden) == round(len(whole.pictures) / 10) and hidden <= graph.pictures.keys()
+    assert graph.held_out == ("valid",)
     assert (np.isin(graph.test[:, ::2], list(hidden)).sum(1) == 1).all()
     assert not np.isin(np.concatenate([graph.train, graph.valid])[:, ::2], list(hidden)).any()
     shuffled = load_graph("wordnet", shuffle_images=True)

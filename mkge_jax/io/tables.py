@@ -59,6 +59,8 @@ def top_rows(table: Table) -> list[list[str]]:
 
 def plain_name(cell: str) -> str:
     """A column's name without case, punctuation or an exporter's decoration: `:START_ID(Person)` is `startid`."""
+    if re.fullmatch(r"(?i)type\(\w+\)", cell):  # Cypher's name for the relation.
+        return "relationtype"
     name = re.sub(r"(?<=\S)\s*[(\[].*[)\]]$", "", cell)
     if neo4j := re.fullmatch(r".*:(START_ID|END_ID|TYPE|ID|LABEL)", name):
         name = "kind" if neo4j[1] == "LABEL" else neo4j[1]

@@ -59,7 +59,7 @@ def read_spreadsheet(path: Path) -> Table:
     try:
         with text.opened(path, "rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
-        sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
         filled = [name for name, sheet in sheets.items() if sheet.height]
         rows = sheets[filled[0]].to_python(skip_empty_area=False) if filled else []
     except python_calamine.CalamineError as error:

@@ -159,6 +159,9 @@ def from_known(labels: dict[int, set[str]], entities: Container[str], relations:
     if len(best) != 1:
         return None
     ends = [c for c in (labels if len(labels) == 3 else with_entities) if c != best[0]]
+    neighbours = [best[0] - 1, best[0] + 1]
+    if set(ends) <= set(neighbours) <= labels.keys():
+        ends = neighbours
     return Order(ends[0], best[0], ends[1]) if len(ends) == 2 else None
 
 

@@ -72,9 +72,9 @@ def read(path: Path) -> NameMap:
     table = without_count_line(tables.read(path, width=2))
     best: list[Row] = []
     for rows in _readings(path, table):
-        if sum(map(_is_pair, rows)) > sum(map(_is_pair, best)) or not best:
+        if _numbers_in(rows) > _numbers_in(best) or not best:
             best = rows
-        if all(map(_is_pair, best)):
+        if _numbers_in(best) == len(table):
             break
     has_header = len(best) > 1 and not any(cell.isdecimal() for cell in best[0][1])
     labels: dict[str, str] = {}
@@ -85,6 +85,11 @@ def read(path: Path) -> NameMap:
     return NameMap(path, labels)
 
 
+def _numbers_in(rows: Sequence[Row]) -> int:
+    """How many different numbers these rows pair with a label."""
+    return len({row[1][1] for row in rows if _is_pair(row)})
+
+
 def _is_pair(row: Row) -> bool:
     cells = row[1]
     return len(cells) == 2 and bool(cells[0]) and cells[1].isdecimal()
@@ -92,16 +97,12 @@ def _is_pair(row: Row) -> bool:
 
 def _readings(path: Path, table: Table) -> Iterator[list[Row]]:
     """Ways to find a label and a number on each line, from the likeliest on."""
-    rows = list(table.rows())
-    yield from _both_orders([(line, cells[:2]) for line, cells in rows])
+    rows = [(line, cells[:2]) for line, cells in table.rows()]
+    yield rows
+    yield [(line, cells[::-1]) for line, cells in rows]
     if table.separator:  # Spaces may separate the two, although labels hold spaces and commas too.
         wanted = {line for line, _ in rows}
         lines = [(number, line.strip()) for number, line in enumerate(text.lines(path), 1) if number in wanted]
         yield [(number, line.rsplit(None, 1)) for number, line in lines]
         yield [(number, line.split(None, 1)[::-1]) for number, line in lines]
         yield [(number, line.split()[:2]) for number, line in lines]
-
-
-def _both_orders(rows: Sequence[Row]) -> Iterator[list[Row]]:
-    yield list(rows)
-    yield [(line, cells[::-1]) for line, cells in rows]

@@ -1,0 +1,72 @@
+"""Reading what is to change in a graph."""
+
+import pytest
+from helpers import labelled, write_picture
+from test_data_formats import numbers
+from test_misreading import false_rows
+from test_reading import FACTS, TSV, write
+
+from mkge_jax import Entity, UserError, load_graph
+from mkge_jax.io.assemble import of_entities
+from mkge_jax.io.sources import load_changes
+
+
+def changes(data, **options):
+    return load_changes(data, ["dog", "cat", "start", "end", "Zo\u00eb"], ["is_a", "chases", "link"], **options)
+
+
+@pytest.mark.parametrize(
+    ("content", "fact"),
+    [
+        ("fox\tchases\towl\n", ("fox", "chases", "owl")),
+        ("fox\towl\tchases\n", ("fox", "chases", "owl")),
+        ("dog\tcat\tlikes\n", ("dog", "likes", "cat")),
+        ("fox\tlikes\tcat\n", ("fox", "likes", "cat")),
+        ("start\tlink\tend\n", ("start", "link", "end")),
+        ("tail\trelation\thead\nfox\tchases\tdog\n", ("dog", "chases", "fox")),
+        ("fox\tchases\towl\t0.5\n", ("fox", "chases", "owl")),
+        ("Zoe\u0308\tchases\tcat\n", ("Zo\u00eb", "chases", "cat")),
+    ],
+)
+def test_known_labels_settle_a_single_row(tmp_path, content, fact):
+    graph = changes(write(tmp_path, new__tsv=content))
+    assert labelled(graph, "train") == {fact} and sorted(graph.entities) == sorted(fact[::2]) and not graph.held_out
+
+
+def test_a_relation_in_an_entitys_place_is_refused():
+    with pytest.raises(UserError, match="row 1: 'cat' stands where the relation should"):
+        changes([("dog", "cat", "chases")])
+
+
+def test_changes_without_triples(tmp_path):
+    write_picture(tmp_path / "images/cat.png")
+    graph = changes(write(tmp_path, entities__csv="id,name\nfox,Fox\n", attributes__csv="dog,legs,4\n"))
+    assert graph.entities == ["fox", "dog", "cat"] and graph.triples.shape == (0, 3)
+    assert (graph.names[0], numbers(graph), list(graph.pictures)) == ("Fox", {"dog": {"legs": 4}}, [2])
+    assert changes(tmp_path / "entities.csv").entities == ["fox"]
+    assert changes(None, images=tmp_path / "images", text_features={"dog": [1]}).entities == ["dog", "cat"]
+    with pytest.raises(UserError, match="holds no triples"):
+        changes([])
+
+
+def test_false_and_withdrawn_rows_are_to_be_withdrawn(tmp_path):
+    rows = "head,relation,tail,truth\nfox,chases,cat,true\ndog,chases,cat,false\n"
+    graph = changes(write(tmp_path, triples__csv=rows, test__csv="fox,is_a,dog\n", withdrawn__tsv="cat\tis_a\tdog\n"))
+    assert false_rows(graph, "train") == {("dog", "chases", "cat"), ("cat", "is_a", "dog")}
+    assert (labelled(graph, "train"), labelled(graph, "test")) == ({("fox", "chases", "cat")}, {("fox", "is_a", "dog")})
+    assert false_rows(changes(tmp_path / "withdrawn.tsv"), "train") == {("cat", "is_a", "dog")}
+    assert false_rows(changes(graph), "train") == false_rows(graph, "train")
+    with pytest.raises(UserError, match="as a fact and also as false"):
+        changes(write(tmp_path, withdrawn__tsv="fox\tchases\tcat\n"))
+
+
+def test_a_whole_graph_leaves_out_what_is_withdrawn(tmp_path):
+    graph = load_graph(write(tmp_path, train__tsv=TSV, withdrawn__tsv="dog\tchases\tcat\n"), holdout=0)
+    assert labelled(graph) == set(FACTS) - {("dog", "chases", "cat")}
+
+
+def test_a_graph_of_entities(tmp_path):
+    picture = write_picture(tmp_path / "fox.png")
+    graph = of_entities({"owl": Entity("Owl"), "fox": Entity("", "red", (picture,), "pest", {"legs": 4})})
+    assert (graph.entities, graph.texts, graph.kinds) == (["owl", "fox"], ["Owl", "red"], ["", "pest"])
+    assert numbers(graph) == {"fox": {"legs": 4}} and graph.pictures[1][0].read() == picture.read_bytes()
