@@ -188,6 +188,14 @@ def test_a_constant_model_scores_as_chance():
     }
 
 
+def test_one_nan_among_the_rivals_is_an_error():
+    triples = np.array([[0, 0, 1]], np.int32)
+    params = helpers.random_params(np.random.default_rng(0), 11, 1)
+    next(iter(params.views.values()))[7, 2] = np.nan
+    with pytest.raises(NonFiniteError):
+        Ranker(triples, triples)(params)
+
+
 @pytest.mark.parametrize("value", [np.nan, 1e30])
 def test_nan_is_an_error(value):
     triples = np.array([[0, 0, 1]], np.int32)

@@ -52,7 +52,9 @@ def _distances(kind: str, query: jax.Array, columns: jax.Array) -> jax.Array:
     """
     parts = 1 if kind == "l1" else 2
     size = len(query) // parts
-    unroll = size if size <= 2 * _UNROLL else max(u for u in range(1, _UNROLL + 1) if size % u == 0)
+    # A fused GPU kernel takes at most 96 operands. Each unrolled dimension past that would store a score matrix.
+    steps = -(-size * parts // _UNROLL)
+    unroll = -(-size // steps)
 
     def add(total: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
         for k in range(unroll):
@@ -60,5 +62,10 @@ def _distances(kind: str, query: jax.Array, columns: jax.Array) -> jax.Array:
             total += jnp.abs(gaps[0]) if kind == "l1" else safe_sqrt(gaps[0] ** 2 + gaps[1] ** 2)
         return total, None
 
-    blocks = tuple(x.reshape(parts, -1, unroll, *x.shape[1:]).swapaxes(0, 1) for x in (query, columns))
-    return jax.lax.scan(add, jnp.zeros_like(columns[0]), blocks)[0]  # type: ignore[arg-type]
+    def in_blocks(x: jax.Array) -> jax.Array:
+        """From `[d, ...]` to `[steps, parts, unroll, ...]`, padded with zeros, which add nothing."""
+        padding = [(0, 0), (0, steps * unroll - size)] + [(0, 0)] * (x.ndim - 1)
+        padded = jnp.pad(x.reshape(parts, size, *x.shape[1:]), padding)
+        return padded.reshape(parts, steps, unroll, *x.shape[1:]).swapaxes(0, 1)
+
+    return jax.lax.scan(add, jnp.zeros_like(columns[0]), (in_blocks(query), in_blocks(columns)))[0]

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 
 from mkge_jax import sharding
 from mkge_jax.embedding.score import Params, relation_scores
+from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.graph.triples import answers, batches
 from mkge_jax.progress import log
@@ -20,8 +21,6 @@ from mkge_jax.retrieval import counting
 from mkge_jax.retrieval.counting import Layout, Programs, Queries, half_places
 
 HEADS, TAILS = 0, 1
-_SCORES_ON_A_CPU, _SCORES_ON_AN_ACCELERATOR = 2**21, 2**28
-"""How many scores a chunk may have: what a CPU's cache holds, and 1 GiB."""
 _FEWEST_QUERIES, _MOST_QUERIES = 16, 4096
 _NOT_FINITE = "The model gives NaN or infinite scores, so nothing can be ranked."
 
@@ -59,9 +58,14 @@ def default_method(device: Any) -> str:
     return "kernel" if getattr(device, "compute_capability", "").startswith(("9.", "10.")) else "portable"
 
 
-def chunk_size(queries: int, entities: int, mesh: sharding.AnyMesh) -> int:
+def chunk_size(scorer: Scorer, queries: int, entities: int, mesh: sharding.AnyMesh) -> int:
     """A power of two, so that few shapes are compiled. It ignores the device count, so that the arithmetic does too."""
-    scores = _SCORES_ON_A_CPU if sharding.platform(mesh) == "cpu" else _SCORES_ON_AN_ACCELERATOR
+    if sharding.platform(mesh) != "cpu":
+        scores = 2**28  # 1 GiB
+    elif scorer.kind in ("dot", "l2"):
+        scores = 2**23  # A matrix product gains from more queries for each reading of the table.
+    else:
+        scores = 2**21  # These are added to several times, so they should stay in the cache.
     size = _FEWEST_QUERIES
     while size < min(queries, _MOST_QUERIES) and 2 * size * entities <= scores:
         size *= 2
@@ -132,7 +136,7 @@ class Ranker:
             groups, typical = self._triples[:, 1], len(self._triples) // params.relation_count
         else:
             groups, typical = np.zeros(len(self._triples), int), len(self._triples)
-        size = chunk_size(typical, params.entity_count, self._mesh)
+        size = chunk_size(params.scorer, typical, params.entity_count, self._mesh)
         for side in (HEADS, TAILS):
             for rows in batches(groups, size):
                 yield self._chunk(params, side, rows, size)
