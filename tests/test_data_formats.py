@@ -37,7 +37,7 @@ def write_sheets(path, **sheets):
 
 def test_spreadsheets(tmp_path):
     rows = [["Animals"], [], ["Head", "Relation", "Tail"], *FACTS, ["dog", "has_tag", 12345678901.0]]
-    write_sheets(tmp_path / "train.xlsx", facts=rows, sums=[[1]])
+    write_sheets(tmp_path / "train.xlsx", sums=[[1]], facts=rows)
     described = [["id", "mass", "born"], ["dog", 1.234, datetime.date(2021, 1, 1)]]
     write_sheets(tmp_path / "entities.xlsx", pets=described)
     graph = load_graph(tmp_path, holdout=0)
@@ -75,6 +75,11 @@ def test_json_keeps_labels_and_names_a_bad_line(tmp_path):
     assert labelled(read(tmp_path, "g.jsonl", rows)) == {("7", "on", "2020-01-01"), ("x", "on", "12345678901234567890")}
     with pytest.raises(UserError, match="line 3: not a whole JSON value"):
         read(tmp_path, "g.jsonl", rows + '{"h": ')
+
+
+def test_json_that_is_keyed_by_id(tmp_path):
+    described = json.dumps({"dog": {"label": "Dog", "description": "barks"}})
+    assert load_graph(write(tmp_path, train__tsv=TSV, entities__json=described)).texts[0] == "Dog: barks"
 
 
 def test_parquet_ids_of_any_type_beside_binary_columns(tmp_path):

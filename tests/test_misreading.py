@@ -183,6 +183,17 @@ def test_the_row_of_a_known_entity_is_no_header(tmp_path, rows):
     assert folder(tmp_path, entities__tsv=rows).texts[:2] == ["Dog: barks", "name: text"]
 
 
+def test_a_header_whose_words_are_entities_too(tmp_path):
+    facts = [*FACTS, ("head", "is_a", "thing"), ("tail", "is_a", "relation")]
+    assert labelled(read(tmp_path, "a.csv", "head,relation,tail\n" + text("{h},{r},{t}\n", facts))) == set(facts)
+
+
+def test_an_entity_called_key_and_a_row_of_sums(tmp_path):
+    graph = folder(tmp_path, train__tsv=TSV + "key\tis_a\tthing\n", entities__tsv="key\topens doors\ndog\tbarks\n")
+    assert graph.texts[graph.entities.index("key")] == "opens doors"
+    assert len(folder(tmp_path, entities__tsv="id\tlegs\ndog\t4\ncat\t4\nTotal\t8\n").entities) == 5
+
+
 def test_an_id_under_two_types_is_two_entities(tmp_path):
     rows = "head_type,head,relation,tail_type,tail\nreader,1,read,book,1\nreader,1,read,book,2\n"
     graph = load_graph(write(tmp_path, train__csv=rows, entities__csv="id,type,name\n1,reader,Ada\n1,book,Emma\n"))
@@ -239,6 +250,10 @@ def test_a_map_in_angle_brackets_joins_ntriples(tmp_path):
         ({"train.tsv": text("{h}\t{t}\t5\n")}, "looks like a weight"),
         ({"train.tsv": "source,target,weight\n" + text("{h},{t},2\n")}, "holds relations. If all links"),
         ({"train.tsv": "Source,Target,Type\n" + text("{h},{t},Undirected\n")}, "holds relations"),
+        ({"train.tsv": "relation,tail,label\n" + text("{r},{t},true\n")}, "has no head"),
+        ({"train.tsv": "head,relation,tail\n0,r,1\n", "entity2id.txt": "owl 0\nowl 1\n"}, "2 numbers the label 'owl'"),
+        ({"entity2id.txt": "dog\tNaN\ncat\t1\n"}, "line 1: expected a label and a number"),
+        ({"attributes.csv": "id,legs,mass\ndog,4,20\ncat,4,3\n"}, "belongs in entities.tsv"),
         ({"train.tsv": text("{h} {t}\n")}, "line 1: .* add a column"),
         ({"train.tsv": "source,target\n" + text("{h},{t}\n")}, "add a column"),
         ({"train.tsv": text('"{h}\t{r}\t{t}"\n')}, 'line 1: whole lines are enclosed in "'),

@@ -15,7 +15,7 @@ def about_coverage(graph: Graph) -> list[str]:
     )
 
     def named(relations: np.ndarray) -> str:
-        return some([graph.relations[relation] for relation in np.flatnonzero(relations)])
+        return some([graph.relations[relation] for relation in np.flatnonzero(relations).tolist()])
 
     if (untrained := (in_valid | in_test) & ~in_train).any():
         notes.append(f"No training triple has {named(untrained)}.")

@@ -19,6 +19,8 @@ _WORDS = {
     "attribute": ["attribute", "attr", "property", "predicate", "relation", "name", "feature", "variable", "key"],
     "value": ["value", "val", "number", "literal", "object", "tail"],
 }
+_CODES = {"id", "idx", "row", "unnamed", "key", "code", "sku", "ean", "upc", "gtin", "isbn", "barcode"}
+_CODES |= {"zip", "zipcode", "postcode", "phone", "fax"}
 _SAMPLE = 1000
 _MIN_READABLE = 0.5
 """A column with no more than this share of numbers or dates holds text."""
@@ -42,6 +44,11 @@ def read(path: Path, notes: list[str]) -> Numbers:
             table = table if table.names else table.select(slice(row + 1, None)).without(cells)
             break
     table.refuse_wider(width, "The columns are id, attribute and value, unless a header names more.")
+    if _readings([Cell(0, "", name) for name in table.sample().column(order[1]).to_pylist()]):
+        raise UserError(
+            f"{path} must have a row of id, attribute and value for each value, but its attributes are numbers. "
+            "A table with a column for each attribute belongs in entities.tsv."
+        )
     columns = collections.defaultdict(list)
     for line, cells in table.rows():
         entity, attribute, text = (cells[column] if column < len(cells) else "" for column in order)
@@ -59,11 +66,8 @@ def read(path: Path, notes: list[str]) -> Numbers:
 def is_identifier(name: str) -> bool:
     """Whether a column's name says that its numbers name things and measure nothing."""
     words = re.findall(r"[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    codes = {"id", "idx", "index", "row", "unnamed", "level", "key", "code", "sku", "ean", "upc", "gtin", "isbn"}
-    codes |= {"barcode", "zip", "zipcode", "postcode", "phone", "fax"}
-    if words and words[-1] in ("index", "level"):  # A row number, unlike a `refractive index` or a `noise level`.
-        return words[0] == "index"
-    return not name or name == "#" or bool(words) and words[-1] in codes
+    is_row_number = name == "#" or words in (["index"], ["index", "level"])
+    return is_row_number or bool(words) and words[-1] in _CODES
 
 
 def from_columns(

@@ -54,6 +54,7 @@ def read(
     header, table = _cut_header(table, is_known)
     roles = _named_roles(header) if header else _unnamed_roles(table)
     table.refuse_wider(len(header or roles))
+    table = _without_total(table, roles["id"], is_known, notes)
     if "kind" in roles and typed:
         table = _with_qualified_ids(table, roles, typed)
     entities = _entities(table, roles, path.parent)
@@ -93,6 +94,17 @@ def _entities(table: Table, roles: Mapping[str, int], folder: Path) -> dict[str,
             entity = _repeat(entities[label], entity, f"{table.where(line)}: {label!r}")
         entities[label] = entity
     return entities
+
+
+def _without_total(table: Table, id_column: int, is_known: Callable[[str], bool], notes: list[str]) -> Table:
+    """A spreadsheet often ends with a row of sums."""
+    last = table.column(id_column)[-1].as_py() if len(table) > 1 else ""
+    if tables.plain_name(last) not in ("total", "totals", "grandtotal", "sum") or is_known(last):
+        return table
+    if not all(values.readings(cell) for cell in table.cells(len(table) - 1) if cell not in ("", last)):
+        return table
+    notes.append(f"{table.where(table.lines[-1])}: {last!r} is a row of sums, and no entity.")
+    return table.select(slice(-1))
 
 
 def _with_qualified_ids(table: Table, roles: Mapping[str, int], typed: Container[str]) -> Table:
@@ -157,10 +169,12 @@ def _cut_header(table: Table, is_known: Callable[[str], bool]) -> tuple[list[str
     for row, cells in enumerate(top):
         roles = tables.header_roles(cells, _WORDS)
         below = table.select(slice(row + 1, None))
-        if "id" in roles and (len(roles) >= 2 or row == 0):
+        if "id" in roles and len(roles) >= 2:
             is_header = True
         elif is_known(cells[0]) and cells[0] not in below.distinct(0) and len(cells) <= 3:
-            is_header = False  # An entity may be called `title`, and described as `text`.
+            is_header = False  # An entity may be called `key`, and another described as `text`.
+        elif "id" in roles and row == 0:
+            is_header = True
         else:
             filled = sum(map(bool, cells))
             is_under_title = all(sum(map(bool, above)) < filled for above in top[:row])

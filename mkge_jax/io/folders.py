@@ -115,7 +115,7 @@ def _read_attributes(parts: Parts, path: Path) -> None:
 
 def _read_triples(parts: Parts, folder: _Folder, columns: str | None) -> None:
     maps = {noun: _name_map(folder, noun) for noun in _MAP_STEMS}
-    relation_list = set()
+    relation_list: set[str] = set()
     if relation_map := maps["relations"]:
         relation_list.update(relation_map.labels, relation_map.labels.values())
     for file in _preferred(folder.named(*_RELATION_STEMS)):
@@ -145,7 +145,7 @@ def _read_triples(parts: Parts, folder: _Folder, columns: str | None) -> None:
             if "train" in parts.triples and not parts.is_change:
                 train = parts.triples["train"]
                 if noun == "entities":
-                    parts.entities = name_map.spelled_as_in(train.heads)
+                    parts.entities = name_map.spelled_as_in(train.heads, train.tails)
                 else:
                     parts.relations = name_map.spelled_as_in(train.relations)
 

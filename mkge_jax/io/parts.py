@@ -34,9 +34,6 @@ class Labelled(NamedTuple):
     def select(self, mask: np.ndarray) -> "Labelled":
         return self if mask.all() else Labelled(*(column.filter(mask) for column in self))
 
-    def has(self, label: str) -> bool:
-        return any(_holds(column, label) for column in self)
-
     def followed_by(self, other: "Labelled") -> "Labelled":
         pairs = zip(self, other, strict=True)
         return Labelled(*(pa.chunked_array(mine.chunks + theirs.chunks, pa.string()) for mine, theirs in pairs))
@@ -91,6 +88,10 @@ class Parts:
             return True
         return any(_holds(rows.heads, label) or _holds(rows.tails, label) for rows in self.triples.values())
 
+    def has_relation(self, label: str) -> bool:
+        """As `has_entity`, for a relation."""
+        return label in self.known_relations or any(_holds(rows.relations, label) for rows in self.triples.values())
+
     def add_graph(self, graph: Graph) -> None:
         """Takes all that a graph holds. A split of it that is empty counts as missing."""
         self.origin = copy.deepcopy(graph.origin)
@@ -108,7 +109,7 @@ class Parts:
         }
         self.pictures = {graph.entities[entity]: own for entity, own in graph.pictures.items()}
         for modality, ready in graph.features.items():
-            labels = [graph.entities[entity] for entity in np.flatnonzero(ready.inputs.present)]
+            labels = [graph.entities[entity] for entity in np.flatnonzero(ready.inputs.present).tolist()]
             self.features[modality] = Vectors(
                 labels, ready.inputs.values[ready.inputs.present], ready.source, ready.digest
             )

@@ -10,7 +10,7 @@ from mkge_jax.files import PathLike
 from mkge_jax.graph import controls
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.graph.labels import Index
-from mkge_jax.io import assemble, entity_files, feature_files, folders, named, tables
+from mkge_jax.io import assemble, entity_files, feature_files, folders, locations, tables
 from mkge_jax.io.parts import Parts
 from mkge_jax.io.triples.reader import WITHDRAWN, TripleReader
 
@@ -99,8 +99,10 @@ def _read(parts: Parts, data: Any, images: Any, entities: Any, columns: Any, fea
         )
     if isinstance(data, Graph):
         parts.add_graph(data)
+    elif isinstance(data, str) and data.startswith("tfds:"):
+        _read_tfds(parts, data.removeprefix("tfds:"))
     elif tables.is_path(data):
-        _read_path(parts, data, columns)
+        locations.read(parts, data, columns)
     elif data is not None:
         _read_memory(parts, data, columns)
 
@@ -124,25 +126,12 @@ def _is_given(argument: Any) -> bool:
     return argument is not None and not (isinstance(argument, str) and not argument)
 
 
-def _read_path(parts: Parts, data: PathLike, columns: str | None) -> None:
-    path = Path(data).expanduser()
-    if data == "wordnet":
-        folders.read(parts, named.BUNDLED, None)
-    elif isinstance(data, str) and data in named.DOWNLOADS:
-        named.read(parts, data)
-    elif isinstance(data, str) and data.startswith("tfds:"):
-        from mkge_jax.io import tfds, tfds_wn9
+def _read_tfds(parts: Parts, name: str) -> None:
+    from mkge_jax.io import tfds, tfds_wn9  # TFDS takes seconds to import.
 
-        if data == "tfds:wn9_img" and tfds.prepared("wn9_img") is None:
-            tfds_wn9.prepare()
-        tfds.read(parts, data.removeprefix("tfds:"))
-    elif data == "" or not path.exists():
-        known = ", ".join(["wordnet", *named.DOWNLOADS, "tfds:NAME"])
-        raise UserError(f"--data={data} is not a folder, a file or one of {known}.")
-    elif path.is_dir():
-        folders.read(parts, path, columns)
-    else:
-        folders.read_file(parts, path, columns)
+    if name == "wn9_img" and tfds.prepared(name) is None:
+        tfds_wn9.prepare()
+    tfds.read(parts, name)
 
 
 def _read_memory(parts: Parts, data: Any, columns: str | None) -> None:

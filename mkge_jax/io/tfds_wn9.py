@@ -1,7 +1,6 @@
 """The paper's data set as a TFDS builder. It needs no TensorFlow."""
 
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import tensorflow_datasets as tfds
 
 from mkge_jax.files import PathLike
 from mkge_jax.graph.graph import Graph
-from mkge_jax.io import assemble, folders, named, picture_decoding
+from mkge_jax.io import assemble, locations, picture_decoding
 from mkge_jax.io.parts import Parts
 
 _Examples = Iterator[tuple[int, dict[str, Any]]]
@@ -23,7 +22,7 @@ class Wn9Img(tfds.core.GeneratorBasedBuilder):
 
     Args:
         imagenet: a folder of `<wnid>/…`, `<wnid>.tar` or `<wnid>_<n>.JPEG`.
-        source: where the triples and glosses come from: the name of a download, or a data folder.
+        source: where the triples and glosses come from: a name, a folder or a file, as for `load_graph`.
     """
 
     VERSION = tfds.core.Version("1.0.0")
@@ -45,10 +44,7 @@ class Wn9Img(tfds.core.GeneratorBasedBuilder):
 
     def _split_generators(self, dl_manager: Any) -> dict[str, _Examples]:
         parts = Parts()
-        if self._source in named.DOWNLOADS:
-            named.read(parts, str(self._source))
-        else:
-            folders.read(parts, Path(self._source).expanduser(), None)
+        locations.read(parts, self._source)
         if self._imagenet:
             parts.images = str(self._imagenet)
         graph = assemble.assemble(parts, holdout=0.1, seed=0)

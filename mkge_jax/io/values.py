@@ -5,6 +5,7 @@ import contextlib
 import datetime
 import math
 import re
+import unicodedata
 from collections.abc import Collection, Iterable
 
 from mkge_jax.errors import UserError
@@ -16,8 +17,8 @@ Readings = dict[str, float]
 """What a text means in each style of writing that allows it."""
 
 _MISSING = {"", "-", "--", "–", "—", "?", ".", "na", "n/a", "n.a.", "#n/a", "nan", "null", "none", "unknown", "\\n"}
-_UNITS = "$€£¥₹% \u00a0\u202f"
-_GROUPING = " '’\u00a0\u202f"
+_UNITS = "$€£¥₹% "
+_GROUPING = " '’"
 _TIME = r"(?:[T ]\s*\d{1,2}:\d\d[\d:.]*\s*(?:[AaPp][Mm])?)?\s*(?:Z|UTC|[+-]\d\d:?\d\d)?"
 _YEAR_FIRST = re.compile(rf"(-?\d{{4}})(?:-(\d\d|##)|([-/.])(\d\d?|##)\3(\d\d?|##)){_TIME}")
 _YEAR_LAST = re.compile(rf"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{{4}}|\d\d){_TIME}")
@@ -43,6 +44,7 @@ def readings(text: str) -> Readings:
     """Every meaning of a text: none if it is no number or date, and two that differ for `1,234` or `01/02/2024`."""
     if len(text) > 60 or not re.search(r"\d", text):
         return {}
+    text = unicodedata.normalize("NFKC", text)  # Full-width digits and no-break spaces become plain ones.
     return _numbers(text) or _dates(text)
 
 

@@ -15,7 +15,7 @@ import pyarrow.compute as pc
 
 from mkge_jax.errors import UserError
 from mkge_jax.io.formats import text
-from mkge_jax.io.formats.table import Table
+from mkge_jax.io.formats.table import Row, Table
 from mkge_jax.progress import some
 
 
@@ -30,7 +30,7 @@ def read_parquet(path: Path) -> Table:
 
 
 def read_json(path: Path) -> Table:
-    """Reads JSON Lines, or one JSON list. Its rows are objects or lists."""
+    """Reads rows that are objects or lists: one on each line, or all in one list, or each under its id."""
     lines = text.content(path).decode().split("\n")
     try:
         whole = json.loads("\n".join(lines))
@@ -40,8 +40,9 @@ def read_json(path: Path) -> Table:
         whole = None
     if isinstance(whole, list) and all(isinstance(row, list | dict) for row in whole):
         return _from_records(str(path), enumerate(whole, 1))
-    if isinstance(whole, dict) and sum(bool(line.strip()) for line in lines) > 1:
-        raise UserError(f"{path} holds one JSON object. Give a list of rows, or one row on each line.")
+    if isinstance(whole, dict) and text.stem_and_suffix(path)[1] == ".json":
+        keyed = [{"id": key} | value if isinstance(value, dict) else [key, value] for key, value in whole.items()]
+        return _from_records(str(path), enumerate(keyed, 1))
     records = []
     for number, line in enumerate(lines, 1):
         try:
@@ -53,7 +54,7 @@ def read_json(path: Path) -> Table:
 
 
 def read_spreadsheet(path: Path) -> Table:
-    """Reads the first sheet that holds anything."""
+    """Reads the largest sheet. The others are mostly a cover, notes or sums."""
     import python_calamine
 
     try:
@@ -61,6 +62,7 @@ def read_spreadsheet(path: Path) -> Table:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
         filled = [name for name, sheet in sheets.items() if sheet.height]
+        filled.sort(key=lambda name: -sheets[name].height * sheets[name].width)
         rows = sheets[filled[0]].to_python(skip_empty_area=False) if filled else []
     except python_calamine.CalamineError as error:
         raise UserError(f"{path} cannot be read as a spreadsheet: {error}.") from error
@@ -117,6 +119,12 @@ def _from_frame(source: str, frame: Any) -> Table:
 
 
 def _from_arrow(source: str, table: pa.Table) -> Table:
+    if (
+        _names(table.column_names[:-1]) is None
+        and table.column_names[-1:] == ["__index_level_0__"]
+        and table.num_columns > 2
+    ):
+        table = table.drop_columns("__index_level_0__")  # The row numbers of a pandas frame that was shuffled.
     exact = frozenset(
         place
         for place, kind in enumerate(table.schema.types)
@@ -161,7 +169,8 @@ def _column_of(cells: Iterable[Any]) -> pa.ChunkedArray:
 def _from_records(source: str, records: Iterable[tuple[int, Any]]) -> Table:
     """Rows that are all sequences, or all mappings from a column's name to its cell."""
     places: dict[Any, int] = {}
-    rows, exact = [], set()
+    rows: list[Row] = []
+    exact: set[int] = set()
     for line, record in records:
         if hasattr(record, "tolist"):
             record = record.tolist()

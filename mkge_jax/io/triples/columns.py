@@ -103,6 +103,16 @@ def from_header(header: Sequence[str], sample: Table | None = None) -> Order | N
     return Order(ends[0], relations[0], ends[1]) if ends and relations else None
 
 
+def lacking_end(header: Sequence[str]) -> str | None:
+    """The end that a header such as `relation,tail,weight` has no column for."""
+    roles = tables.header_roles(header, WORDS)
+    lacking = [role for role in ROLES if role not in roles]
+    others = [tables.plain_name(name) for column, name in enumerate(header) if column not in roles.values()]
+    if lacking in (["head"], ["tail"]) and all(name in ("weight", "score", "label", "truth") for name in others):
+        return lacking[0]
+    return None
+
+
 def named_ends(header: Sequence[str]) -> tuple[int, int] | None:
     """Ends whose names do not go together, like `source` and `end`, count only if there is no other column."""
     choices = [{"head": _end_names(head), "tail": _end_names(tail)} for head, tail in _ENDS]

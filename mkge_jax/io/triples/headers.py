@@ -1,27 +1,28 @@
 """Telling the header of a table of triples from its first fact."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from mkge_jax.io import tables
 from mkge_jax.io.formats.table import Table
+from mkge_jax.io.parts import Parts
 from mkge_jax.io.triples import columns
 
 _MANY_ROWS = 20
 
 
-def find(table: Table, is_known: Callable[[str], bool], is_first: bool) -> int | None:
+def find(table: Table, known: Parts, is_first: bool) -> int | None:
     """The row that is the header, if one is. Any rows above it are a title.
 
     Args:
-        is_known: whether a label is already an entity or a relation.
+        known: what has been read so far. A row of its labels is no header.
         is_first: whether no triple has been read yet. Only then can a header in unfamiliar words be recognised.
     """
     top = tables.top_rows(table)
     for row, cells in enumerate(top):
-        if _names_roles(table, top, row, is_known):
+        if _names_roles(table, top, row, known):
             return row
         if sum(map(bool, cells)) >= 3 and row + 1 < len(top) and _occurring(table.select(slice(row + 1, None)), cells):
             break  # This row is a fact, so no later one is the header.
@@ -41,7 +42,7 @@ def doubt(table: Table) -> str | None:
     return None
 
 
-def _names_roles(table: Table, top: list[list[str]], row: int, is_known: Callable[[str], bool]) -> bool:
+def _names_roles(table: Table, top: list[list[str]], row: int, known: Parts) -> bool:
     cells = top[row]
     roles = tables.header_roles(cells, columns.WORDS)
     names = [cells[column] for column in roles.values()]
@@ -50,13 +51,18 @@ def _names_roles(table: Table, top: list[list[str]], row: int, is_known: Callabl
     if not (len(roles) == 3 or names_relation or len(roles) == 2 and spelled_out):
         return False
     below = table.select(slice(row + 1, None)).sample().without(cells)
-    in_use = _occurring(below, cells) | set(filter(is_known, cells))
-    if len(roles) == 3 and spelled_out:
-        return not in_use.issuperset(names)
-    # `s,r,t` or `product,relation,maker` could be a fact, unless its labels occur nowhere else.
+    in_use = _occurring(below, cells) | {cell for cell in cells if known.has_entity(cell) or known.has_relation(cell)}
     is_under_title = all(sum(map(bool, above)) < 3 for above in top[:row])
+    if len(roles) == 3 and is_under_title and (spelled_out or len(below) > _MANY_ROWS):
+        # A graph of words may have the entities `head`, `relation` and `tail`, but hardly the relation `relation`.
+        relation = cells[roles["relation"]]
+        is_relation = known.has_relation(relation) or relation in below.distinct(roles["relation"])
+        return not (is_relation and (in_use.issuperset(names) or not spelled_out))
+    if len(roles) == 3 and spelled_out:
+        return not in_use
     if len(roles) < 3 and (not len(below) or table.in_memory):
         return False
+    # `s,r,t` or `product,relation,maker` could be a fact, unless its labels occur nowhere else.
     return is_under_title and not in_use
 
 

@@ -1,5 +1,6 @@
 """Lists that pair labels with numbers, such as `entity2id.txt`. Triples may use either of the two."""
 
+import collections
 import dataclasses
 import re
 from collections.abc import Iterator, Sequence
@@ -10,7 +11,7 @@ import pyarrow.compute as pc
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph.labels import Index
-from mkge_jax.io import tables
+from mkge_jax.io import tables, values
 from mkge_jax.io.formats import text
 from mkge_jax.io.formats.table import SAMPLE_ROWS, Row, Table
 
@@ -29,6 +30,9 @@ class NameMap:
 
     def labelled(self, table: Table, column: int) -> pa.ChunkedArray:
         """A column of numbers, as labels."""
+        label, count = collections.Counter(self.labels.values()).most_common(1)[0] if self.labels else ("", 0)
+        if count > 1:
+            raise UserError(f"{self.path} gives {count} numbers the label {label!r}. Give each a label of its own.")
         places = pc.index_in(table.column(column), pa.array(list(self.labels), pa.string()))
         if places.null_count:
             row = pc.index(places.is_null(), True).as_py()
@@ -39,9 +43,9 @@ class NameMap:
         labels = pa.array(list(self.labels.values()), pa.string())
         return pa.chunked_array([labels.take(chunk) for chunk in places.chunks], pa.string())
 
-    def spelled_as_in(self, column: pa.ChunkedArray) -> list[str]:
-        """The labels, with or without angle brackets as this column of the triples has them."""
-        used = column[:SAMPLE_ROWS].unique().to_pylist()
+    def spelled_as_in(self, *columns: pa.ChunkedArray) -> list[str]:
+        """The labels, with or without angle brackets as these columns of the triples have them."""
+        used = [label for column in columns for label in column[:SAMPLE_ROWS].unique().to_pylist()]
         labels = list(self.labels.values())
         bare = [label[1:-1] if re.fullmatch("<.+>", label) else label for label in labels]
         for spelling in (labels, bare, [f"<{label}>" for label in bare]):
@@ -76,7 +80,7 @@ def read(path: Path) -> NameMap:
             best = rows
         if _numbers_in(best) == len(table):
             break
-    has_header = len(best) > 1 and not any(cell.isdecimal() for cell in best[0][1])
+    has_header = len(best) > 1 and not any(cell.isdecimal() or values.is_missing(cell) for cell in best[0][1])
     labels: dict[str, str] = {}
     for line, cells in best[1:] if has_header else best:
         if not _is_pair((line, cells)) or cells[1] in labels:

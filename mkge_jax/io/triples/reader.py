@@ -127,18 +127,13 @@ class TripleReader:
             self._parts.self_described.add(str(path))
         self._found.append(_Found(split, Labelled.of(triples), np.ones(len(triples), bool), is_negatives))
 
-    def _is_known(self, label: str) -> bool:
-        parts = self._parts
-        if label in parts.known_entities or label in parts.known_relations:
-            return True
-        return any(found.rows.has(label) for found in self._found)
-
     def _cut_header(self, table: Table) -> tuple[list[str], Table]:
         """The names of the columns, if there are any, and the rows below them."""
         if table.names or not len(table):
             return table.names or [], table
         is_first = self._order is None and not self._parts.known_entities
-        row = 0 if table.cells(0) == self._header else headers.find(table, self._is_known, is_first)
+        so_far = dataclasses.replace(self._parts, triples={str(n): found.rows for n, found in enumerate(self._found)})
+        row = 0 if table.cells(0) == self._header else headers.find(table, so_far, is_first)
         if row is None:
             if is_first and not table.in_memory and (note := headers.doubt(table)):
                 self._notes.append(note)
@@ -166,6 +161,8 @@ class TripleReader:
             self._header = header
         if self._flag:
             return self._settle(self._flag.order, "--columns")
+        if end := columns.lacking_end(header):
+            raise UserError(f"{table.source}: the header {header} has no {end}. Add it, or give --columns.")
         sample = table.sample()
         if order := columns.from_header(header, sample):
             return self._settle_if_plausible(table, order, "the header")
