@@ -2,7 +2,11 @@
 
 import json
 import pickle
+import shutil
 
+import huggingface_hub
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -11,8 +15,8 @@ from PIL import Image
 
 import mkge_jax
 from mkge_jax import UserError, files
-from mkge_jax.io import named, picture_decoding
-from mkge_jax.pretrained import features, frozen, identity, store, torch_files
+from mkge_jax.io import named, picture_decoding, picture_files
+from mkge_jax.pretrained import extraction, features, frozen, identity, packing, store, torch_files
 
 torch = pytest.importorskip("torch", reason="needs the `reference` extra")
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -21,6 +25,32 @@ TEXTS = ["dog: a domestic animal", "Un café, s'il vous plaît", "猫は小さ�
 
 def picture():
     return Image.open(sorted((named.BUNDLED / "images").iterdir())[0]).convert("RGB").resize((301, 200))
+
+
+def encode_pictures(encoder, images, dtype=jnp.float32):
+    network = frozen.ImageEncoder(encoder, dtype)
+    return network([network.prepare(image) for image in images])
+
+
+def encode(encoder, texts, dtype=jnp.float32):
+    places, batches = zip(*frozen.TextEncoder(encoder, dtype).batches(texts), strict=True)
+    return np.concatenate(batches)[np.argsort(np.concatenate(places))]
+
+
+def assert_rounded(result, exact):
+    """bfloat16 was really used, and kept each feature's direction and length."""
+    lengths = np.linalg.norm(result, axis=1), np.linalg.norm(exact, axis=1)
+    assert ((result * exact).sum(1) / lengths[0] / lengths[1]).min() > 0.999
+    np.testing.assert_allclose(*lengths, rtol=0.01)
+    assert np.linalg.norm(result - exact) > 1e-4 * np.linalg.norm(exact)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_device():
+    """A batch is padded to a row for each device, so the eight simulated ones would multiply the work."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(frozen, "_devices", lambda: jax.local_devices()[:1])
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -63,8 +93,9 @@ def test_alexnet_matches_pytorch(alexnet):
         x = torch.tensor((pixels / 255 - MEAN) / STD).float().permute(2, 0, 1)[None]
         expected = network["classifier"][:6](network["features"](x).flatten(1)).numpy()
     encoder = identity.resolve("alexnet", str(path))
-    result = frozen.ImageEncoder(encoder)([frozen.crop(picture(), encoder)])
+    result = encode_pictures(encoder, [picture()])
     assert np.linalg.norm(result - expected) / np.linalg.norm(expected) < 1e-4
+    assert_rounded(encode_pictures(encoder, [picture()], jnp.bfloat16), result)
 
 
 def test_every_weights_format(tmp_path):
@@ -100,11 +131,19 @@ def test_alexnet_downloads_by_checksum_and_is_never_random(server, tmp_path, mon
     torch.save({"other": torch.zeros(1)}, folder / "alexnet.pth")
     with pytest.raises(UserError, match="SHA-256"):
         frozen.ImageEncoder(identity.resolve("alexnet"))
-    monkeypatch.setattr(identity, "ALEXNET_SHA256", files.sha256(folder / "alexnet.pth")[:8])
+    monkeypatch.setattr(identity, "ALEXNET_SHA256", files.sha256(folder / "alexnet.pth"))
     for _ in range(2):
         with pytest.raises(UserError, match="lacks features.0"):
             frozen.ImageEncoder(identity.resolve("alexnet"))
     assert len(requests) == 3
+
+
+def test_only_the_whole_checksum_makes_a_file_the_published_alexnet(tmp_path, monkeypatch):
+    (tmp_path / "weights").touch()
+    assert identity.resolve("alexnet") == identity.Identity("alexnet", "7be5be79")
+    for digest, published in ((identity.ALEXNET_SHA256, True), ("7be5be79" + "0" * 56, False)):
+        monkeypatch.setattr(files, "sha256", lambda path, digest=digest: digest)
+        assert (identity.resolve("alexnet", str(tmp_path / "weights")) == identity.resolve("alexnet")) == published
 
 
 def test_one_features_command_switches_the_paper_preset_to_alexnet(alexnet, tmp_path, mkge):
@@ -146,20 +185,66 @@ def test_dinov2_matches_transformers_and_the_bundled_features():
         expected = transformers.AutoModel.from_pretrained(folder)(**inputs).pooler_output.numpy()
     graph = mkge_jax.load_graph("wordnet")
     data = next(iter(graph.pictures.values()))[0].read()
-    crops = [frozen.crop(image, encoder) for image in (picture(), mkge_jax.io.picture_decoding.decode(data))]
-    result = frozen.ImageEncoder(encoder)(crops)
+    images = [picture(), picture_decoding.decode(data)]
+    result = encode_pictures(encoder, images)
+    assert_rounded(encode_pictures(encoder, images, jnp.bfloat16), result)
     np.testing.assert_allclose(result[:1], expected, atol=1e-3)
     (shipped,) = store.Store(graph.shipped_features, encoder).read({picture_decoding.content_key(data)}).values()
     np.testing.assert_allclose(result[1], shipped, rtol=1e-3, atol=1e-3)
 
 
-def encode(encoder, texts):
-    rows = {
-        place: row
-        for places, batch in frozen.TextEncoder(encoder).batches(texts)
-        for place, row in zip(places, batch, strict=True)
-    }
-    return np.stack([rows[place] for place in range(len(texts))])
+def siglip_features(folder, texts, length):
+    """transformers' features of `picture()` and of the texts."""
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained(folder)
+    pixels = transformers.AutoImageProcessor.from_pretrained(folder, backend="pil")(picture(), return_tensors="pt")
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), pad_token="</s>")
+    tokens = tokenizer(texts, padding="max_length", truncation=True, max_length=length, return_tensors="pt")
+    with torch.no_grad():
+        outputs = model.vision_model(**pixels), model.text_model(tokens["input_ids"])
+    return [output.pooler_output.numpy() for output in outputs]
+
+
+def test_siglip_matches_transformers():
+    pictures, texts = identity.resolve("siglip"), ["a picture of a Hot-Dog"]
+    words = identity.text_tower(pictures)
+    of_picture, of_text = siglip_features(identity.weights(pictures), texts, 64)
+    np.testing.assert_allclose(encode_pictures(pictures, [picture()]), of_picture, atol=1e-3)
+    np.testing.assert_allclose(encode(words, texts), of_text, atol=1e-3)
+    assert_rounded(encode_pictures(pictures, [picture()], jnp.bfloat16), of_picture)
+    assert_rounded(encode(words, texts, jnp.bfloat16), of_text)
+
+
+def test_a_siglip_of_another_size_from_a_folder(tmp_path, monkeypatch):
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
+    config = transformers.SiglipConfig(
+        text_config=sizes | {"max_position_embeddings": 12}, vision_config=sizes | {"image_size": 30, "patch_size": 7}
+    )
+    torch.manual_seed(0)
+    folder = tmp_path / "model"
+    transformers.SiglipModel(config).save_pretrained(folder)
+    settings = {"image_processor_type": "SiglipImageProcessor", "size": {"height": 30, "width": 30}}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    shutil.copy(identity.weights(identity.PINNED["siglip"]) / "tokenizer.json", folder)
+    of_picture, of_texts = siglip_features(folder, TEXTS, 12)
+
+    monkeypatch.setattr(frozen, "quickest_dtype", lambda: jnp.float32)
+    monkeypatch.setattr(frozen, "_devices", jax.local_devices)
+    encoder = identity.resolve(str(folder))
+    picture().save(tmp_path / "a.png")
+    pictures = {0: [picture_files.from_file(tmp_path / "a.png")]}
+    inputs, _, _ = extraction.image_features(1, pictures, store.Store(tmp_path, encoder))
+    np.testing.assert_allclose(inputs.values, of_picture, atol=1e-3)
+    inputs = extraction.text_features(TEXTS * 3, store.Store(tmp_path, identity.text_tower(encoder)))
+    np.testing.assert_allclose(inputs.values, np.tile(of_texts, (3, 1)), atol=1e-3)
+
+
+def test_only_siglip_has_a_text_tower():
+    for name in ("dinov2", "alexnet", len, str(identity.weights(identity.PINNED["dinov2"]))):
+        assert identity.text_tower(identity.resolve(name)) is None
 
 
 @pytest.mark.parametrize("name", ["minilm", "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"])
@@ -169,6 +254,7 @@ def test_text_encoders_match_sentence_transformers(name):
     encoder = identity.resolve(name)
     expected = SentenceTransformer(str(identity.weights(encoder)), device="cpu").encode(TEXTS)
     np.testing.assert_allclose(encode(encoder, TEXTS), expected, atol=1e-3)
+    assert_rounded(encode(encoder, TEXTS[:3], jnp.bfloat16), expected[:3])
 
 
 @pytest.mark.parametrize("family", ["MPNet", "Roberta", "DistilBert"])
@@ -191,5 +277,94 @@ def test_other_families_from_a_folder(tmp_path, family):
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
     with torch.no_grad():
-        expected = network.base_model(torch.tensor([[3, 4, 4] * 50])).last_hidden_state.mean(1)
-    np.testing.assert_allclose(encode(identity.resolve(str(tmp_path)), ["a b b " * 50]), expected, atol=1e-3)
+        expected = [network.base_model(torch.tensor([[3, 4, 4] * n])).last_hidden_state[0].mean(0) for n in (50, 30)]
+    sharing_a_row = ["a b b " * 50, "a b b " * 30]
+    np.testing.assert_allclose(encode(identity.resolve(str(tmp_path)), sharing_a_row), np.stack(expected), atol=1e-3)
+
+
+def test_packing_places_each_text_once_and_wastes_little():
+    sizes = dict(enumerate(np.random.default_rng(0).integers(0, 50, 2000).tolist()))
+    rows = list(packing.rows(sizes, 64))
+    assert sorted(text for row in rows for text in row) == list(sizes)
+    assert all(sum(sizes[text] for text in row) <= 64 and len(row) <= packing.slot_count(64) for row in rows)
+    assert sum(sizes.values()) > 0.97 * 64 * len(rows)
+
+
+@pytest.fixture
+def small_encoder(tmp_path):
+    """A random BERT with first-token pooling, a default prompt and a limit of 9 tokens, as version 6 saves it."""
+    import sentence_transformers
+    import transformers
+
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "intermediate_size": 8}
+    transformers.BertModel(transformers.BertConfig(initializer_range=0.5, **sizes)).save_pretrained(tmp_path / "bert")
+    tokenizer = transformers.AutoTokenizer.from_pretrained(identity.weights(identity.PINNED["minilm"]))
+    tokenizer.save_pretrained(tmp_path / "bert")
+    model = sentence_transformers.SentenceTransformer(
+        str(tmp_path / "bert"), device="cpu", prompts={"query": "query: "}, default_prompt_name="query"
+    )
+    model.max_seq_length, model[1].pooling_mode = 9, "cls"
+    model.save(str(tmp_path / "model"), create_model_card=False)
+    return model, str(tmp_path / "model")
+
+
+def test_the_length_limit_and_prompts_are_those_of_sentence_transformers(small_encoder):
+    model, folder = small_encoder
+    default, explicit = identity.resolve(folder), identity.resolve(folder, prompt="passage: ")
+    np.testing.assert_allclose(encode(default, TEXTS), model.encode(TEXTS), atol=1e-3)
+    np.testing.assert_allclose(encode(explicit, TEXTS), model.encode(TEXTS, prompt="passage: "), atol=1e-3)
+    assert default.prompt == "query: " and default != explicit and default.slug != explicit.slug
+
+
+def test_identities_survive_storing_and_old_records_compare_equal():
+    with_prompt, tower = identity.resolve("minilm", prompt="query: "), identity.text_tower(identity.PINNED["siglip"])
+    for encoder in (with_prompt, tower):
+        assert identity.Identity.from_json(json.loads(json.dumps(encoder.to_json()))) == encoder
+    old = {"name": with_prompt.name, "version": "1110a243fdf4706b3f48f1d95db1a4f5529b4d41", "location": ""}
+    assert identity.Identity.from_json(old) == identity.resolve("minilm") != with_prompt
+
+
+def test_a_cache_filled_by_transformers_is_not_taken_for_the_whole_model(tmp_path, monkeypatch):
+    minilm = identity.PINNED["minilm"]
+    whole = identity.weights(minilm)
+    partial = tmp_path / whole.relative_to(whole.parents[2])
+    partial.mkdir(parents=True)
+    for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+        shutil.copy(whole / name, partial)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    with monkeypatch.context() as offline:
+        offline.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+        with pytest.raises(UserError, match="could not be fetched whole"):
+            frozen.TextEncoder(minilm)
+    assert np.linalg.norm(encode(minilm, TEXTS[:1])) == pytest.approx(1, abs=1e-5)
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert identity.weights(minilm) == partial
+
+
+@pytest.mark.parametrize("model", ["minilm", "folder"])
+def test_format_1_features_are_used_only_if_they_are_right(model, request, tmp_path):
+    encoder = identity.resolve("minilm" if model == "minilm" else request.getfixturevalue("small_encoder")[1])
+    texts = TEXTS[:2]
+    right = encode(encoder, texts)
+    keys = np.array([picture_decoding.content_key(text.encode()) for text in texts], "S")
+    folder = tmp_path / encoder.slug
+    folder.mkdir()
+    stored = right.astype(np.float16)
+    np.savez(folder / "right.npz", keys=keys[:1], features=stored[:1])
+    np.savez(folder / "wrong.npz", keys=keys[1:], features=6 * right[1:])
+    for _ in range(2):
+        values = extraction.text_features(texts, store.Store(tmp_path, encoder)).values
+        np.testing.assert_array_equal(values[0], stored[0])
+        assert np.linalg.norm(values[1] - right[1]) < 0.03 * np.linalg.norm(right[1])
+        assert len(list(folder.glob("*.npz"))) == 3
+
+
+def test_text_features_damaged_in_the_middle_or_with_nowhere_to_go_are_computed(tmp_path):
+    minilm = identity.PINNED["minilm"]
+    right = extraction.text_features(TEXTS[:3], store.Store(tmp_path, minilm)).values
+    (part,) = tmp_path.rglob("*.npz")
+    whole = part.read_bytes()
+    part.write_bytes(whole[:2000] + bytes(100) + whole[2100:])
+    for root in (tmp_path, part / "below a file"):
+        np.testing.assert_array_equal(extraction.text_features(TEXTS[:3], store.Store(root, minilm)).values, right)

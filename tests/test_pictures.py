@@ -1,6 +1,8 @@
 """Finding and decoding pictures, and the feature store."""
 
 import io
+import subprocess
+import sys
 import tarfile
 
 import numpy as np
@@ -11,8 +13,8 @@ from PIL import Image
 from mkge_jax import UserError, load_graph
 from mkge_jax.io import picture_decoding
 from mkge_jax.io.summary import summarise
-from mkge_jax.pretrained import extraction, frozen
-from mkge_jax.pretrained.identity import PINNED, Identity
+from mkge_jax.pretrained import cropping, extraction
+from mkge_jax.pretrained.identity import Identity
 from mkge_jax.pretrained.store import Store
 
 
@@ -27,13 +29,19 @@ from mkge_jax.pretrained.store import Store
         (Image.new("P", (4, 4), 0), "GIF", {"transparency": 0}, (255, 255, 255)),
         (Image.new("CMYK", (4, 4), (255, 0, 0, 0)), "JPEG", {}, (0, 255, 255)),
         (Image.fromarray(np.full((4, 4), 0x8000, np.uint16)), "PNG", {}, (128, 128, 128)),
+        (Image.new("F", (4, 4), 0.5), "TIFF", {}, (128, 128, 128)),
+        (Image.new("F", (4, 4), 1.02), "TIFF", {}, (255, 255, 255)),
+        (Image.new("F", (4, 4), 90.0), "TIFF", {}, (90, 90, 90)),
+        (Image.new("F", (4, 4), 32768.0), "TIFF", {}, (128, 128, 128)),
+        (Image.new("F", (4, 4), float("nan")), "TIFF", {}, (0, 0, 0)),
+        (Image.new("RGB", (4, 4), (90, 90, 90)), "AVIF", {}, (90, 90, 90)),
         (Image.new("RGB", (4, 4), "blue"), "WEBP", {"lossless": True}, (0, 0, 255)),
         (Image.new("RGB", (1, 1), "lime"), "BMP", {}, (0, 255, 0)),
         (Image.new("RGB", (1, 30000), "lime"), "PNG", {}, (0, 255, 0)),
     ],
 )
 def test_every_mode_becomes_rgb(image, kind, options, colour):
-    pixels = frozen.crop(picture_decoding.decode(encoded(image, kind, **options)), PINNED["dinov2"])
+    pixels = cropping.for_dinov2(picture_decoding.decode(encoded(image, kind, **options)))
     assert pixels.shape == (224, 224, 3)
     np.testing.assert_allclose(pixels.mean((0, 1)), colour, atol=2)
 
@@ -118,6 +126,7 @@ class MeanColour:
     """An encoder that counts its work, and can be interrupted."""
 
     batch_size = 2
+    prepare = staticmethod(np.asarray)
 
     def __init__(self):
         self.seen, self.limit = 0, np.inf
@@ -164,3 +173,51 @@ def test_an_interrupted_extraction_goes_on_and_a_damaged_part_is_redone(folder, 
     assert (features(folder)[0], encoder.seen) == (3.5, 8)
     next((folder / "store").rglob("*.npz")).write_bytes(b"PK damaged")
     assert (features(folder)[0], encoder.seen) == (3.5, 12)
+
+
+def test_a_part_damaged_anywhere_never_gives_wrong_features(folder, encoder):
+    for number in range(2):
+        write_picture(folder / f"images/a/{number}.png", (2 * number, 7, 9))
+    graph = load_graph(folder)
+    features(folder)
+    (part,) = (folder / "store").rglob("*.npz")
+    whole = part.read_bytes()
+    for place in range(0, len(whole), 11):
+        for other in part.parent.glob("*.npz"):
+            other.unlink()
+        part.write_bytes(whole[:place] + bytes([whole[place] ^ 0x55]) + whole[place + 1 :])
+        inputs, _, _ = extraction.image_features(6, graph.pictures, Store(folder / "store", Identity("mean", "1")))
+        assert inputs.values[0].tolist() == [1, 7, 9]
+    assert encoder.seen > 2
+
+
+def test_the_black_features_stored_for_a_float_picture_are_not_used(folder, encoder):
+    data = encoded(Image.new("F", (4, 4), 1.0), "TIFF")
+    (folder / "images").mkdir()
+    (folder / "images/a.tiff").write_bytes(data)
+    Store(folder / "store", Identity("mean", "1")).add([picture_decoding.content_key(data)], np.zeros((1, 3)))
+    assert features(folder).tolist() == [255, 255, 255]
+
+
+def test_a_store_that_cannot_be_written_still_gives_features(folder, encoder):
+    write_picture(folder / "images/a.png", (5, 0, 0))
+    (folder / "store").write_text("A file in its place stops root too.")
+    assert features(folder)[0] == 5
+
+
+def test_the_bundled_features_need_no_encoder_and_no_decoding(tmp_path):
+    script = f"""
+import sys
+from pathlib import Path
+from mkge_jax.io import named, picture_files
+from mkge_jax.pretrained import extraction, identity, store
+
+def bundled(name):
+    return store.Store(Path({str(tmp_path)!r}), identity.PINNED[name], named.BUNDLED / "features")
+
+picture = picture_files.from_file(min((named.BUNDLED / "images").iterdir()))
+assert extraction.image_features(1, {{0: [picture]}}, bundled("dinov2"))[0].values.any()
+assert extraction.text_features(sys.argv[1:], bundled("minilm")).values.any()
+assert not {{"flax", "tokenizers", "PIL", "huggingface_hub"}} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", script, load_graph("wordnet").texts[0]], check=True)

@@ -8,8 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.errors import UserError
-from mkge_jax.pretrained import transformer
+from mkge_jax.pretrained import packing, transformer
+from mkge_jax.pretrained.checkpoint import Checkpoint
+from mkge_jax.pretrained.transformer import Layout
 
+POOLING_FILE = "1_Pooling/config.json"
 _BERT = {
     **{name: f"attention.self.{name}" for name in ("query", "key", "value")},
     "output": "attention.output.dense",
@@ -38,31 +41,38 @@ _FAMILIES = {  # model_type: (where the layers are, their names, the position of
 
 
 class Bert(nn.Module):
-    """`[batch, length]` token ids, padded with -1, to `[batch, width]`."""
+    """Packed rows of texts to `[rows, slots, width]`. A token attends only to its own text."""
 
+    layout: Layout
     words: int
     positions: int
-    width: int
-    depth: int
-    heads: int
-    hidden: int
-    epsilon: float
     relative: bool
     first_token_only: bool
     normalise: bool
 
     @nn.compact
-    def __call__(self, tokens: jax.Array) -> jax.Array:
-        real, length = tokens >= 0, tokens.shape[1]
-        x = nn.Embed(self.words, self.width, name="words")(jnp.maximum(tokens, 0))
-        x += self.param("positions", nn.initializers.zeros, (self.positions, self.width))[:length]
-        x = nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm")(x)
-        bias = jnp.where(real, 0.0, -1e9)[:, None, None, :]
+    def __call__(self, texts: packing.Packed) -> jax.Array:
+        layout, length = self.layout, texts.tokens.shape[1]
+        words = self.param("words", nn.initializers.zeros, (self.words, layout.width))
+        positions = self.param("positions", nn.initializers.zeros, (self.positions, layout.width))
+        x = jnp.take(words, texts.tokens, axis=0) + jnp.take(positions, texts.positions, axis=0)
+        x = transformer.norm(x, layout, "norm")
+
+        same_text = texts.slots[:, :, None] == texts.slots[:, None, :]
+        bias = jnp.where(same_text, 0.0, -1e9)[:, None]  # [rows, 1, queries, keys]
         if self.relative:
-            bias += self.param("relative", nn.initializers.zeros, (32, self.heads))[_buckets(length)].transpose(2, 0, 1)
-        x, _ = transformer.blocks(self.depth, self.heads, self.hidden, self.epsilon, False)(x, bias)
-        x = x[:, 0] if self.first_token_only else x.mean(1, where=real[..., None])
-        return x / jnp.linalg.norm(x, axis=-1, keepdims=True) if self.normalise else x
+            by_bucket = self.param("relative", nn.initializers.zeros, (32, layout.heads))
+            bias += by_bucket[_buckets(length)].transpose(2, 0, 1)
+        x = transformer.blocks(x, bias, layout)
+
+        members = jax.nn.one_hot(texts.slots, packing.slot_count(length), axis=1)  # [rows, slots, tokens]
+        if self.first_token_only:
+            members *= texts.positions[:, None] == 0
+        shares = members / jnp.maximum(members.sum(-1, keepdims=True), 1)
+        pooled = transformer.product("rst,rtw->rsw", shares, x, jnp.float32)
+        if self.normalise:
+            return pooled / jnp.maximum(jnp.linalg.norm(pooled, axis=-1, keepdims=True), 1e-12)
+        return pooled
 
 
 def _buckets(length: int) -> np.ndarray:
@@ -72,13 +82,10 @@ def _buckets(length: int) -> np.ndarray:
     return 16 * (offset > 0) + np.where(abs(offset) < 8, abs(offset), np.minimum(far, 15))
 
 
-def load(checkpoint: transformer.Checkpoint) -> tuple[Bert, dict[str, Any]]:
-    config = checkpoint.config
-    family = config.get("model_type")
+def load(checkpoint: Checkpoint) -> tuple[Bert, dict[str, Any]]:
+    config, family = checkpoint.config, checkpoint.family
     steps = {step["type"].rsplit(".", 1)[-1] for step in checkpoint.json("modules.json")}
-    settings = checkpoint.json("1_Pooling/config.json")
-    pooling = [key for key, on in settings.items() if key.startswith("pooling_mode_") and on]
-    mode = settings.get("pooling_mode") or "+".join(key.split("_")[2] for key in pooling) or "mean"
+    mode = _pooling_mode(checkpoint, required="Pooling" in steps)
     if (
         family not in _FAMILIES
         or config.get("hidden_act", config.get("activation")) != "gelu"
@@ -91,29 +98,41 @@ def load(checkpoint: transformer.Checkpoint) -> tuple[Bert, dict[str, Any]]:
             "For another text encoder, bring its output with --text_features."
         )
     prefix, names, first_position = _FAMILIES[family]
-    depth = config.get("num_hidden_layers") or config["n_layers"]
     words = checkpoint["embeddings.word_embeddings.weight"]
     positions = checkpoint["embeddings.position_embeddings.weight"][first_position:]
     if (segments := checkpoint.get("embeddings.token_type_embeddings.weight")) is not None:
         positions = positions + segments[0]
+    layout = Layout(
+        width=words.shape[1],
+        depth=config.get("num_hidden_layers") or config["n_layers"],
+        heads=config.get("num_attention_heads") or config["n_heads"],
+        hidden=config.get("intermediate_size") or config["hidden_dim"],
+        epsilon=config.get("layer_norm_eps", 1e-12),
+        norm_first=False,
+    )
     params = {
-        "words": {"embedding": words},
+        "words": words,
         "positions": positions,
         "norm": checkpoint.layer("embeddings.LayerNorm"),
-        "blocks": checkpoint.stacked(depth, prefix, names),
+        **checkpoint.blocks(prefix, layout.depth, names),
     }
     if family == "mpnet":
         params["relative"] = checkpoint["encoder.relative_attention_bias.weight"]
     module = Bert(
+        layout,
         words=len(words),
         positions=len(positions),
-        width=words.shape[1],
-        depth=depth,
-        heads=config.get("num_attention_heads") or config["n_heads"],
-        hidden=config.get("intermediate_size") or config["hidden_dim"],
-        epsilon=config.get("layer_norm_eps", 1e-12),
         relative=family == "mpnet",
         first_token_only=mode == "cls",
         normalise="Normalize" in steps,
     )
     return module, params
+
+
+def _pooling_mode(checkpoint: Checkpoint, required: bool) -> str:
+    """sentence-transformers names the mode, or before version 6 had a switch for each."""
+    settings = checkpoint.json(POOLING_FILE)
+    if required and not settings:
+        raise UserError(f"The encoder {checkpoint.name} lacks {POOLING_FILE}. Copy or download all of its folder.")
+    switched_on = [key.split("_")[2] for key, on in settings.items() if key.startswith("pooling_mode_") and on]
+    return settings.get("pooling_mode") or "+".join(switched_on) or "mean"

@@ -9,56 +9,50 @@ import numpy as np
 
 from mkge_jax.errors import UserError
 from mkge_jax.pretrained import transformer
+from mkge_jax.pretrained.checkpoint import Checkpoint, Layer
+from mkge_jax.pretrained.transformer import Layout, Linear
 
 SIDE = 224
 _NAMES = {
     **{name: f"attention.attention.{name}" for name in ("query", "key", "value")},
-    "output": "attention.output.dense",
     "expand": "mlp.fc1",
-    "contract": "mlp.fc2",
     "norm1": "norm1",
     "norm2": "norm2",
-    "scale1": "layer_scale1.lambda1",
-    "scale2": "layer_scale2.lambda1",
 }
+_SCALED = {"output": ("attention.output.dense", "layer_scale1"), "contract": ("mlp.fc2", "layer_scale2")}
 
 
 class Dinov2(nn.Module):
     """Normalised `[batch, 224, 224, 3]` pixels to `[batch, width]`."""
 
-    width: int
-    depth: int
-    heads: int
-    hidden: int
+    layout: Layout
     patch: int
-    epsilon: float
 
     @nn.compact
     def __call__(self, pixels: jax.Array) -> jax.Array:
-        batch, grid = len(pixels), SIDE // self.patch
-        patches = pixels.reshape(batch, grid, self.patch, grid, -1).swapaxes(2, 3).reshape(batch, grid**2, -1)
-        first = self.param("class_token", nn.initializers.zeros, (1, 1, self.width))
-        x = jnp.concatenate([first.repeat(batch, 0), nn.Dense(self.width, name="patches")(patches)], axis=1)
+        layout = self.layout
+        patches = Linear(layout.width, name="patches")(transformer.patches(pixels, self.patch))
+        class_token = self.param("class_token", nn.initializers.zeros, (1, 1, layout.width))
+        x = jnp.concatenate([class_token.repeat(len(pixels), 0), patches], axis=1)
         x += self.param("positions", nn.initializers.zeros, x.shape[1:])
-        x, _ = transformer.blocks(self.depth, self.heads, self.hidden, self.epsilon, True)(x, 0.0)
-        return nn.LayerNorm(self.epsilon, use_fast_variance=False, name="norm")(x[:, 0])
+        return transformer.norm(transformer.blocks(x, None, layout, only=0)[:, 0], layout, "norm")
 
 
-def load(checkpoint: transformer.Checkpoint) -> tuple[Dinov2, dict[str, Any]]:
+def load(checkpoint: Checkpoint) -> tuple[Dinov2, dict[str, Any]]:
     config = checkpoint.config
-    if config.get("model_type") != "dinov2" or config.get("use_swiglu_ffn"):
+    if checkpoint.family != "dinov2" or config.get("use_swiglu_ffn"):
         raise UserError(
-            f"{checkpoint.name} is not a small, base or large DINOv2 model. "
+            f"{checkpoint.name} is neither a SigLIP nor a small, base or large DINOv2 model. "
             "For another image encoder, bring its output with --image_features."
         )
     width, patch = config["hidden_size"], config["patch_size"]
-    module = Dinov2(
-        width,
-        config["num_hidden_layers"],
-        config["num_attention_heads"],
-        width * config["mlp_ratio"],
-        patch,
-        config["layer_norm_eps"],
+    layout = Layout(
+        width=width,
+        depth=config["num_hidden_layers"],
+        heads=config["num_attention_heads"],
+        hidden=width * config["mlp_ratio"],
+        epsilon=config["layer_norm_eps"],
+        norm_first=True,
     )
     positions = checkpoint["embeddings.position_embeddings"][0]
     trained_grid = round((len(positions) - 1) ** 0.5)
@@ -66,17 +60,23 @@ def load(checkpoint: transformer.Checkpoint) -> tuple[Dinov2, dict[str, Any]]:
     grid = np.einsum(
         "ai,bj,ijd->abd", resize, resize, positions[1:].reshape(trained_grid, trained_grid, -1), optimize=True
     )
-    projection = "embeddings.patch_embeddings.projection"
-    return module, {
-        "patches": {
-            "kernel": checkpoint[f"{projection}.weight"].transpose(2, 3, 1, 0).reshape(-1, width),
-            "bias": checkpoint[f"{projection}.bias"],
-        },
+    return Dinov2(layout, patch), {
+        "patches": checkpoint.layer("embeddings.patch_embeddings.projection"),
         "class_token": checkpoint["embeddings.cls_token"],
         "positions": np.concatenate([positions[:1], grid.reshape(-1, width)], dtype=np.float32),
-        "blocks": checkpoint.stacked(module.depth, "encoder.layer", _NAMES),
+        **{f"block{number}": _block(checkpoint, f"encoder.layer.{number}") for number in range(layout.depth)},
         "norm": checkpoint.layer("layernorm"),
     }
+
+
+def _block(checkpoint: Checkpoint, prefix: str) -> dict[str, Layer]:
+    """DINOv2 scales the results of attention and the MLP by channel. That is folded into the layers before."""
+    block = checkpoint.layers(prefix, _NAMES)
+    for ours, (layer, layer_scale) in _SCALED.items():
+        scale = checkpoint[f"{prefix}.{layer_scale}.lambda1"]
+        weight, bias = checkpoint[f"{prefix}.{layer}.weight"], checkpoint[f"{prefix}.{layer}.bias"]
+        block[ours] = checkpoint.linear(weight * scale[:, None], bias * scale)
+    return block
 
 
 def _bicubic(old: int, new: int, a: float = -0.75) -> np.ndarray:

@@ -1,104 +1,158 @@
 """Running a pretrained encoder over batches that are split across this host's devices."""
 
 import collections
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import tokenizers
 from jax.sharding import AxisType, Mesh, NamedSharding
+from jax.typing import DTypeLike
 from PIL import Image
 
-from mkge_jax import sharding
+from mkge_jax import hardware, sharding
 from mkge_jax.errors import UserError
-from mkge_jax.pretrained import alexnet, bert, dinov2, identity, transformer
+from mkge_jax.pretrained import alexnet, bert, cropping, dinov2, identity, packing, siglip
+from mkge_jax.pretrained.checkpoint import Checkpoint
+from mkge_jax.pretrained.identity import Identity
 from mkge_jax.progress import log
 
-_MEAN, _STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
-_LONGEST_TEXT = 256
-"""Tokens, where the model states no limit of its own."""
+_IMAGENET_MEAN, _IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+_BATCH_TOKENS = 1024
+_ACCELERATOR_FACTOR = 8
+"""A batch on a GPU or TPU is this many times one on a CPU."""
+
+Batches = Iterator[tuple[list[int], np.ndarray]]
+"""Pairs of places in a list of texts, and the features of the texts at those places."""
 
 
-class _Runner:
-    """Pads to one batch size, so that it compiles once and a feature does not depend on its company."""
-
-    def __init__(self, apply: Callable[[Any, jax.Array], jax.Array], params: Any):
-        self._mesh = Mesh(np.array(jax.local_devices()), (sharding.AXIS,), axis_types=(AxisType.Auto,))
-        self._params = sharding.place(params, self._mesh)
-        self._apply = jax.jit(apply)
-        self.scale = self._mesh.size * (1 if jax.default_backend() == "cpu" else 8)
-
-    def __call__(self, inputs: np.ndarray, batch_size: int) -> np.ndarray:
-        padded = np.resize(inputs, (batch_size, *inputs.shape[1:]))
-        batch = jax.device_put(padded, NamedSharding(self._mesh, sharding.ROWS))
-        with jax.default_matmul_precision("highest"):
-            return np.asarray(self._apply(self._params, batch))[: len(inputs)]
+def quickest_dtype() -> DTypeLike:
+    """The dtype of an encoder's products, unless its caller names one."""
+    return jnp.bfloat16 if hardware.fast_bfloat16() else jnp.float32
 
 
-def crop(image: Image.Image, encoder: identity.Identity) -> np.ndarray:
-    """`uint8[224, 224, 3]`: the centre, after the short side is scaled to 256, as each encoder was trained."""
-    if max(image.size) > 20 * min(image.size):  # Scaling all of a thin strip would take gigabytes.
-        width, height = (min(side, 20 * min(image.size)) for side in image.size)
-        left, top = (image.width - width) // 2, (image.height - height) // 2
-        image = image.crop((left, top, left + width, top + height))
-    width, height = (256 * side // min(image.size) for side in image.size)
-    is_alexnet = encoder.name == "alexnet"
-    scaled = image.resize((width, height), Image.Resampling.BILINEAR if is_alexnet else Image.Resampling.BICUBIC)
-    # torchvision rounds an odd margin to even; transformers rounds it down.
-    left, top = (round((side - 224) / 2) if is_alexnet else (side - 224) // 2 for side in (width, height))
-    return np.asarray(scaled.crop((left, top, left + 224, top + 224)))
+def apply(module: nn.Module, params: Any, inputs: Any) -> jax.Array:
+    return jnp.asarray(module.apply({"params": params}, inputs))
 
 
 def apply_to_pixels(module: nn.Module, params: Any, pixels: jax.Array) -> jax.Array:
     """Features of `uint8` crops."""
-    return jax.numpy.asarray(module.apply({"params": params}, (pixels / 255.0 - _MEAN) / _STD))
+    if isinstance(module, siglip.PictureTower):
+        return apply(module, params, pixels / 127.5 - 1)
+    return apply(module, params, (pixels / 255.0 - _IMAGENET_MEAN) / _IMAGENET_STD)
+
+
+def _devices() -> list[Any]:
+    return jax.local_devices()
+
+
+class _Runner:
+    """Holds an encoder on the devices. It compiles two sizes of batch: a full one, and one row for each device."""
+
+    def __init__(self, function: Callable[[Any, Any], jax.Array], params: Any):
+        self._mesh = Mesh(np.array(_devices()), (sharding.AXIS,), axis_types=(AxisType.Auto,))
+        self._params = sharding.place(params, self._mesh)
+        self._function = jax.jit(function)
+        self.scale = self._mesh.size * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR)
+
+    def __call__(self, inputs: Any, batch_size: int) -> np.ndarray:
+        """The results for at most `batch_size` rows of an array, or of a tuple of arrays."""
+        count = len(jax.tree.leaves(inputs)[0])
+        size = self._mesh.size if count <= self._mesh.size else batch_size
+        padded = jax.tree.map(lambda rows: sharding.pad_rows(rows, size), inputs)
+        batch = jax.device_put(padded, NamedSharding(self._mesh, sharding.ROWS))
+        return np.asarray(self._function(self._params, batch))[:count]
 
 
 class ImageEncoder:
-    def __init__(self, encoder: identity.Identity):
-        path = identity.weights(encoder)
+    """AlexNet, a DINOv2 or a SigLIP's picture tower.
+
+    Attributes:
+        prepare: turns a picture into the crop that the encoder takes.
+        batch_size: the most crops that one call takes.
+    """
+
+    def __init__(self, encoder: Identity, dtype: DTypeLike | None = None):
+        path, dtype = identity.weights(encoder), dtype or quickest_dtype()
         module: nn.Module
+        self.prepare: Callable[[Image.Image], np.ndarray]
         if encoder.name == "alexnet":
-            module, params, batch = alexnet.AlexNet(), alexnet.load(path), 32
+            module, params = alexnet.AlexNet(), alexnet.load(path, dtype)
+            self.prepare, batch = cropping.for_alexnet, 32
+        elif (checkpoint := Checkpoint(path, encoder.location or encoder.name, dtype)).family == "siglip":
+            module, params = siglip.load_pictures(checkpoint)
+            side = checkpoint.config["vision_config"].get("image_size", 224)
+            self.prepare, batch = functools.partial(cropping.for_siglip, side=side), 4
         else:
-            module, params, batch = (*dinov2.load(transformer.Checkpoint(path, encoder.location or encoder.name)), 4)
-        self._run = _Runner(lambda params, pixels: apply_to_pixels(module, params, pixels), params)
+            module, params = dinov2.load(checkpoint)
+            self.prepare, batch = cropping.for_dinov2, 4
+        self._run = _Runner(functools.partial(apply_to_pixels, module), params)
         self.batch_size = batch * self._run.scale
 
     def __call__(self, crops: Sequence[np.ndarray]) -> np.ndarray:
-        """Features of at most `batch_size` crops."""
         return self._run(np.stack(crops), self.batch_size)
 
 
 class TextEncoder:
-    def __init__(self, encoder: identity.Identity):
+    """One of the BERT family, or a SigLIP's text tower."""
+
+    def __init__(self, encoder: Identity, dtype: DTypeLike | None = None):
         folder = identity.weights(encoder)
-        checkpoint = transformer.Checkpoint(folder, encoder.location or encoder.name)
-        module, params = bert.load(checkpoint)
+        checkpoint = Checkpoint(folder, encoder.location or encoder.name, dtype or quickest_dtype())
+        settings = checkpoint.json("sentence_bert_config.json")
+        self._prompt, self._lower = encoder.prompt, settings.get("do_lower_case", False)
+        module: nn.Module
+        if checkpoint.family == "siglip":
+            module, params = siglip.load_text(checkpoint)
+            self._limit, self._encode = module.length, self._padded
+        else:
+            module, params = bert.load(checkpoint)
+            # sentence-transformers keeps the limit with the tokenizer since version 6.
+            stated = settings.get("max_seq_length") or checkpoint.json("tokenizer_config.json").get("model_max_length")
+            self._limit, self._encode = int(min(stated or module.positions, module.positions)), self._packed
+        if self._prompt and not checkpoint.json(bert.POOLING_FILE).get("include_prompt", True):
+            raise UserError(
+                f"{checkpoint.name} leaves its prompt out of the pooling, which is not supported. "
+                "Bring its output with --text_features."
+            )
         if not (folder / "tokenizer.json").exists():
             raise UserError(f"The encoder {checkpoint.name} needs a tokenizer.json.")
-        settings = checkpoint.json("sentence_bert_config.json")
-        self._lower = settings.get("do_lower_case", False)
-        self._limit = min(settings.get("max_seq_length") or _LONGEST_TEXT, module.positions)
         self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
         self._tokenizer.enable_truncation(self._limit)
-        self._run = _Runner(lambda params, tokens: jax.numpy.asarray(module.apply({"params": params}, tokens)), params)
+        self._run = _Runner(functools.partial(apply, module), params)
 
-    def batches(self, texts: Sequence[str]) -> Iterator[tuple[list[int], np.ndarray]]:
-        """Yields (places in `texts`, their features), texts of like length together."""
-        encodings = self._tokenizer.encode_batch([text.lower() if self._lower else text for text in texts])
+    def batches(self, texts: Sequence[str]) -> Batches:
+        """Encodes every text, in any order."""
+        prompted = [self._prompt + text for text in texts]
+        encodings = self._tokenizer.encode_batch_fast([text.lower() for text in prompted] if self._lower else prompted)
         if cut := sum(bool(encoding.overflowing) for encoding in encodings):
             log.warning("%s descriptions are cut to their first %d tokens.", f"{cut:,}", self._limit)
-        buckets = collections.defaultdict(list)
-        for place, encoding in enumerate(encodings):
-            step = 8 if len(encoding) <= 48 else 32
-            buckets[min(sharding.round_up(len(encoding), step), self._limit)].append(place)
-        for length, places in sorted(buckets.items()):
-            size = max(1024 // length, 1) * self._run.scale
-            for start in range(0, len(places), size):
-                batch = places[start : start + size]
-                ids = [encodings[place].ids for place in batch]
-                yield (batch, self._run(np.array([row + [-1] * (length - len(row)) for row in ids], np.int32), size))
+        return self._encode([encoding.ids for encoding in encodings])
+
+    def _batch_size(self, length: int) -> int:
+        return max(_BATCH_TOKENS // length, 1) * self._run.scale
+
+    def _padded(self, texts: list[list[int]]) -> Batches:
+        """A row for each text, filled up with the token that ends a text, as SigLIP was trained."""
+        size = self._batch_size(self._limit)
+        for start in range(0, len(texts), size):
+            rows = [ids + ids[-1:] * (self._limit - len(ids)) for ids in texts[start : start + size]]
+            yield list(range(start, start + len(rows))), self._run(np.array(rows, np.int32), size)
+
+    def _packed(self, texts: list[list[int]]) -> Batches:
+        """Many texts in each row. Short texts get short rows, since attention costs the square of a row's length."""
+        sizes: dict[int, dict[int, int]] = collections.defaultdict(dict)
+        for place, ids in enumerate(texts):
+            sizes[min(packing.row_length(len(ids)), self._limit)][place] = len(ids)
+        for length in sorted(sizes):
+            rows, size = packing.rows(sizes[length], length), self._batch_size(length)
+            while batch := list(itertools.islice(rows, size)):
+                features = self._run(packing.pack([[texts[place] for place in row] for row in batch], length), size)
+                used_slots = [own[: len(row)] for row, own in zip(batch, features, strict=True)]
+                yield [place for row in batch for place in row], np.concatenate(used_slots)

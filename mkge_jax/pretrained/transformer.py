@@ -1,95 +1,120 @@
-"""The transformer that DINOv2 and the BERT family share, and reading its Hugging Face folders."""
+"""The transformer that DINOv2, SigLIP and the BERT family share.
 
-import json
+Matrices keep PyTorch's layout, `[outputs, inputs]`, so loading transposes nothing. Their dtype, float32 or bfloat16,
+is that of the products. Sums, norms and everything between the products are float32 either way.
+"""
+
+import dataclasses
 import math
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any
 
 import flax.linen as nn
 import jax
-import numpy as np
-
-from mkge_jax.errors import UserError
-from mkge_jax.pretrained import torch_files
+import jax.numpy as jnp
+from jax.typing import DTypeLike
 
 
-class Block(nn.Module):
-    """Attention and an MLP. DINOv2 normalises before each and scales after it; BERT normalises after."""
+def precision(dtype: DTypeLike) -> str:
+    """GPUs and TPUs round the factors of a float32 product unless they are told not to."""
+    return "highest" if dtype == jnp.float32 else "default"
 
+
+def product(subscripts: str, left: jax.Array, right: jax.Array, dtype: DTypeLike) -> jax.Array:
+    """An einsum whose factors are rounded to `dtype`, and whose sums are float32."""
+    left, right = left.astype(dtype), right.astype(dtype)
+    return jnp.einsum(subscripts, left, right, precision=precision(dtype), preferred_element_type=jnp.float32)
+
+
+class Linear(nn.Module):
+    """A dense layer that multiplies in the dtype of its weight."""
+
+    outputs: int
+
+    @nn.compact
+    def __call__(self, x: jax.Array) -> jax.Array:
+        weight = self.param("weight", nn.initializers.zeros, (self.outputs, x.shape[-1]))
+        bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
+        rows = product("ri,oi->ro", x.reshape(-1, x.shape[-1]), weight, weight.dtype) + bias
+        return rows.reshape(*x.shape[:-1], self.outputs)
+
+
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """The sizes of a transformer, and the ways in which the families differ.
+
+    Attributes:
+        hidden: the width inside each MLP.
+        norm_first: whether a block normalises before attention and the MLP, or after them as BERT does.
+        tanh_gelu: whether the model was trained with GELU's tanh approximation.
+    """
+
+    width: int
+    depth: int
     heads: int
     hidden: int
     epsilon: float
     norm_first: bool
+    tanh_gelu: bool = False
+
+
+# The functions from here to `blocks` add their layers to the module that calls them.
+
+
+def norm(x: jax.Array, layout: Layout, name: str) -> jax.Array:
+    return nn.LayerNorm(layout.epsilon, use_fast_variance=False, name=name)(x)
+
+
+def attention(asking: jax.Array, x: jax.Array, bias: jax.Array | None, layout: Layout) -> jax.Array:
+    """What the tokens `asking`, `[batch, queries, width]`, draw from the tokens `x`, `[batch, keys, width]`."""
+    layers = {name: Linear(layout.width, name=name) for name in ("query", "key", "value", "output")}
+
+    def by_head(tokens: jax.Array) -> jax.Array:
+        return tokens.reshape(*tokens.shape[:2], layout.heads, -1).swapaxes(1, 2)  # [batch, heads, tokens, size]
+
+    query, key, value = by_head(layers["query"](asking)), by_head(layers["key"](x)), by_head(layers["value"](x))
+    scores = product("bhqd,bhkd->bhqk", query / math.sqrt(query.shape[-1]), key, jnp.float32)
+    weights = nn.softmax(scores if bias is None else scores + bias)
+    drawn = product("bhqk,bhkd->bhqd", weights, value, jnp.float32)
+    return layers["output"](drawn.swapaxes(1, 2).reshape(asking.shape))
+
+
+def mlp(x: jax.Array, layout: Layout) -> jax.Array:
+    x = Linear(layout.hidden, name="expand")(x)
+    # `nn.gelu` computes its exact form with erfc, which takes twice as long as erf.
+    x = nn.gelu(x, approximate=True) if layout.tanh_gelu else x * (1 + jax.lax.erf(x / math.sqrt(2))) / 2
+    return Linear(layout.width, name="contract")(x)
+
+
+def blocks(x: jax.Array, bias: jax.Array | None, layout: Layout, only: int | None = None) -> jax.Array:
+    """`x` after all blocks. With `only`, the result is that one token's, and the last block skips the others.
+
+    A `scan` would compile a little sooner, but on a CPU it widens its stacked bfloat16 weights in every call.
+    """
+    for number in range(layout.depth):
+        is_last = number == layout.depth - 1
+        x = Block(layout, only if is_last else None, name=f"block{number}")(x, bias)
+    return x
+
+
+class Block(nn.Module):
+    """Attention and an MLP over `[batch, tokens, width]`. With `only`, the result holds that one token."""
+
+    layout: Layout
+    only: int | None = None
 
     @nn.compact
-    def __call__(self, x: jax.Array, bias: jax.Array | float) -> tuple[jax.Array, None]:
-        batch, length, width = x.shape
-
-        def attention(x: jax.Array) -> jax.Array:
-            q, k, v = (
-                nn.Dense(width, name=name)(x).reshape(batch, length, self.heads, -1).swapaxes(1, 2)
-                for name in ("query", "key", "value")
-            )
-            weights = nn.softmax(q / math.sqrt(q.shape[-1]) @ k.swapaxes(2, 3) + bias)
-            return nn.Dense(width, name="output")((weights @ v).swapaxes(1, 2).reshape(x.shape))
-
-        def mlp(x: jax.Array) -> jax.Array:
-            x = nn.gelu(nn.Dense(self.hidden, name="expand")(x), approximate=False)
-            return nn.Dense(width, name="contract")(x)
-
-        for number, part in enumerate((attention, mlp), 1):
-            norm = nn.LayerNorm(self.epsilon, use_fast_variance=False, name=f"norm{number}")
-            if self.norm_first:
-                x = x + self.param(f"scale{number}", nn.initializers.ones, (width,)) * part(norm(x))
-            else:
-                x = norm(x + part(x))
-        return x, None
+    def __call__(self, x: jax.Array, bias: jax.Array | None) -> jax.Array:
+        layout = self.layout
+        wanted = slice(None) if self.only is None else slice(self.only, self.only + 1)
+        if layout.norm_first:
+            normed = norm(x, layout, "norm1")
+            x = x[:, wanted] + attention(normed[:, wanted], normed, bias, layout)
+            return x + mlp(norm(x, layout, "norm2"), layout)
+        x = norm(x[:, wanted] + attention(x[:, wanted], x, bias, layout), layout, "norm1")
+        return norm(x + mlp(x, layout), layout, "norm2")
 
 
-def blocks(depth: int, *fields: Any) -> nn.Module:
-    """`depth` blocks, compiled as one. Their parameters are stacked under `blocks`."""
-    scanned = nn.scan(
-        Block, variable_axes={"params": 0}, split_rngs={"params": True}, in_axes=nn.broadcast, length=depth
-    )
-    return scanned(*fields, name="blocks")
-
-
-class Checkpoint:
-    """A model folder in the Hugging Face layout."""
-
-    def __init__(self, folder: Path, name: str):
-        self._folder, self.name = folder, name
-        self.config = self.json("config.json")
-        if not self.config or not (folder / "model.safetensors").exists():
-            raise UserError(f"The encoder {name} needs a config.json and a model.safetensors.")
-        self._arrays = torch_files.read(folder / "model.safetensors")
-        # A checkpoint with a task head keeps the encoder under a prefix such as `bert.`.
-        self._prefix = next((key.split("embeddings.")[0] for key in self._arrays if "embeddings." in key), "")
-
-    def json(self, name: str) -> Any:
-        """The contents of a file, or an empty dict where there is none."""
-        path = self._folder / name
-        return json.loads(path.read_bytes()) if path.exists() else {}
-
-    def get(self, name: str) -> np.ndarray | None:
-        older = name.replace("LayerNorm.weight", "LayerNorm.gamma").replace("LayerNorm.bias", "LayerNorm.beta")
-        array = self._arrays.get(self._prefix + name, self._arrays.get(self._prefix + older))
-        return None if array is None else array.astype(np.float32, copy=False)
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        if (array := self.get(name)) is None:
-            raise UserError(f"The weights of {self.name} lack {name}.")
-        return array
-
-    def layer(self, name: str) -> Any:
-        """Flax parameters for a linear layer or a layer norm, or a bare array."""
-        if (array := self.get(name)) is not None:
-            return array
-        weight = self[f"{name}.weight"]
-        return {"kernel" if weight.ndim == 2 else "scale": weight.T, "bias": self[f"{name}.bias"]}
-
-    def stacked(self, depth: int, prefix: str, names: Mapping[str, str]) -> dict[str, Any]:
-        """The parameters of `blocks`, given the checkpoint's name for each of ours."""
-        layers = [{ours: self.layer(f"{prefix}.{i}.{theirs}") for ours, theirs in names.items()} for i in range(depth)]
-        return jax.tree.map(lambda *arrays: np.stack(arrays), *layers)
+def patches(pixels: jax.Array, side: int) -> jax.Array:
+    """Square pictures cut into `[batch, patches, side * side * 3]`. A margin narrower than a patch is dropped."""
+    batch, grid = len(pixels), pixels.shape[1] // side
+    pixels = pixels[:, : grid * side, : grid * side]
+    return pixels.reshape(batch, grid, side, grid, -1).swapaxes(2, 3).reshape(batch, grid**2, -1)
