@@ -12,11 +12,20 @@ from mkge_jax import presets, sharding
 from mkge_jax.embedding.score import Params
 from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities.frozen import FrozenText
+from mkge_jax.modalities.protocol import Modality
+from mkge_jax.modalities.structure import Structure
+from mkge_jax.modalities.text_cnn import TextCnn
 from mkge_jax.pretrained import frozen, identity
 from mkge_jax.retrieval.ranking import Ranker
 from mkge_jax.training import state, step
 
 WN18RR = (40_943, 86_835)
+
+
+def _structure(entities: int) -> dict[Modality, Inputs]:
+    rows = np.arange(entities, dtype=np.int32)[:, None]
+    return {Structure(start_small=True): Inputs(rows, np.ones(entities, bool))}
 
 
 def _trainer(problem: state.Problem) -> tuple[Callable[[], float], Callable[[], dict]]:
@@ -38,11 +47,11 @@ def _margin_epoch(job: Job, with_text: bool) -> dict[str, Any]:
         preset="paper", modalities="structure,text" if with_text else "structure", optimizer="sgd", relation_weight=0,
         dim=job.dim, norm=job.norm, batch_size=job.batch, margin=job.margin, learning_rate=job.rate,
     )  # fmt: skip
-    inputs = {"text": Inputs(graph["tokens"], graph["tokens"][:, 0] > 0)} if with_text else {}
+    inputs = _structure(len(entities))
+    if with_text:
+        inputs[TextCnn(config, [""] * graph["tokens"].max())] = Inputs(graph["tokens"], graph["tokens"][:, 0] > 0)
     start = {"structure": entities, "relation": {"vector": relations}}
-    problem = state.Problem.of(
-        config, graph["train"], len(relations), inputs, (graph["tokens"].max() + 1) * with_text, start
-    )
+    problem = state.Problem.of(config, graph["train"], len(relations), inputs, start)
     return timed(_trainer(problem)[0], job.repeats)
 
 
@@ -75,7 +84,9 @@ def complex_to_mrr(job: Job) -> dict[str, Any]:
         batch_size=job.batch // 2,
         learning_rate=job.rate,
     )
-    epoch, params = _trainer(state.Problem.of(config, graph["train"], int(graph["counts"][1]), {}))
+    epoch, params = _trainer(
+        state.Problem.of(config, graph["train"], int(graph["counts"][1]), _structure(int(graph["counts"][0])))
+    )
     rank = Ranker(
         graph["valid"], np.concatenate([graph[split] for split in ("train", "valid", "test")]), sharding.make_mesh(1)
     )
@@ -105,7 +116,7 @@ def scaling(job: Job) -> dict[str, Any]:
     """The time for WN18RR's number of triples, on a graph `scale` times its size."""
     entities, count = (size * job.scale for size in WN18RR)
     config = presets.check(modalities="structure", evidence=0, dim=job.dim, negatives=256, batch_size=job.batch)
-    problem = state.Problem.of(config, _generated(entities, count), 11, {})
+    problem = state.Problem.of(config, _generated(entities, count), 11, _structure(entities))
     result = timed(_trainer(problem)[0], job.repeats)
     return result | {"steady": result["steady"] * problem.plan.blocks / job.scale}
 
@@ -118,7 +129,9 @@ def large(job: Job) -> dict[str, Any]:
     )
     text = Inputs(np.random.default_rng(0).standard_normal((entities, 384), np.float32), np.ones(entities, bool))
     triples = _generated(entities, count)
-    problem = state.Problem.of(config, triples, 11, {"text": text})
+    problem = state.Problem.of(
+        config, triples, 11, _structure(entities) | {FrozenText(256, 0.1, identity.PINNED["minilm"]): text}
+    )
     block, params = _trainer(problem)
     result = timed(lambda: np.mean([block() for _ in range(problem.plan.blocks)]), job.repeats)
     started = time.perf_counter()

@@ -1,26 +1,45 @@
 """Multimodal knowledge-graph embedding in JAX.
 
-Names are imported on first use, so that `import mkge_jax` and `--help` do not wait for JAX.
+Names are imported on first use, so that `import mkge_jax` and `--help` do not wait for JAX, and answering does not
+wait for what only training needs.
 """
 
 import importlib
 from typing import TYPE_CHECKING, Any
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # The same names as below, for editors and type checkers.
     from mkge_jax.api import *  # noqa: F403
 
-__all__ = [  # noqa: F405
-    "Answer", "Config", "Entity", "Graph", "Model", "Params", "Query", "Result", "UserError",
-    "add_entities", "configure", "encode_text", "evaluate", "export", "image_inputs", "load", "load_graph",
-    "missing_facts", "neighbours", "predict", "predict_many", "project_images", "save", "score_fn",
-    "text_inputs", "train",
-]  # fmt: skip
+_NAMES = {
+    "config": ["Config"],
+    "embedding.interactions": ["Interaction"],
+    "embedding.score": ["Params", "score_all", "score_fn"],
+    "errors": ["UserError"],
+    "evaluation.protocol": ["evaluate"],
+    "graph.graph": ["Entity", "Graph"],
+    "graph.inputs": ["Inputs"],
+    "io.sources": ["load_graph"],
+    "modalities.encoders": ["encode_text", "project_images"],
+    "modalities.protocol": ["Modality"],
+    "model.storage": ["load", "save"],
+    "model.trained": ["Model"],
+    "pipeline": ["Result", "train"],
+    "presets": ["configure"],
+    "serving.answers": ["Answer", "Query"],
+    "serving.export": ["export"],
+    "serving.growth": ["add_entities", "update"],
+    "serving.newcomer": ["image_inputs", "text_inputs"],
+    "serving.predictor": ["Predictor", "missing_facts", "neighbours", "predict", "predict_many"],
+    "serving.search": ["Match", "search"],
+}
+_HOMES = {name: module for module, names in _NAMES.items() for name in names}
+__all__ = sorted(_HOMES)
 
 
 def __getattr__(name: str) -> Any:
-    if name not in __all__:
+    if name not in _HOMES:
         raise AttributeError(f"module 'mkge_jax' has no attribute {name!r}")
-    return getattr(importlib.import_module("mkge_jax.api"), name)
+    return getattr(importlib.import_module(f"mkge_jax.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -7,3 +7,9 @@ class UserError(ValueError):
 
 class NonFiniteError(UserError):
     """A loss or a score is NaN or infinite."""
+
+
+def require(value: object, kind: type | tuple[type, ...], argument: str, wanted: str) -> None:
+    """Refuses an argument of the wrong type."""
+    if not isinstance(value, kind):
+        raise UserError(f"`{argument}` must be {wanted}, not {type(value).__name__}.")

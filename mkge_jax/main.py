@@ -12,7 +12,14 @@ _OUT_OF_MEMORY = (
     "If training had ended, only a lower --dim helps: ranking needs room for two copies of the entity tables. "
     "More devices also help: entity tables are split between them."
 )
-_MODULES = {"inspect": "inspecting", "predict": "answering", "add": "answering", "export": "answering"}
+_MODULES = {
+    "inspect": "inspecting",
+    "predict": "answering",
+    "search": "answering",
+    "add": "updating",
+    "update": "updating",
+    "export": "answering",
+}
 
 
 def _is_out_of_memory(error: Exception) -> bool:

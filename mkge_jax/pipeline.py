@@ -2,22 +2,28 @@
 
 import dataclasses
 import functools
-import hashlib
+from collections.abc import Mapping
 from typing import Any
 
 from jax.sharding import Mesh
 
 from mkge_jax import files, sharding
 from mkge_jax.config import Config
-from mkge_jax.errors import NonFiniteError
+from mkge_jax.errors import NonFiniteError, UserError, require
 from mkge_jax.evaluation.protocol import evaluate
 from mkge_jax.graph.graph import Graph
+from mkge_jax.graph.inputs import Inputs
 from mkge_jax.io.summary import summarise
+from mkge_jax.modalities import catalogue
+from mkge_jax.modalities.protocol import Context, Modality
+from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
-from mkge_jax.pretrained import features
+from mkge_jax.pretrained import choice
+from mkge_jax.pretrained.identity import Identity
+from mkge_jax.progress import log, some
 from mkge_jax.report import logs, page
-from mkge_jax.serving import new_entities, storage
-from mkge_jax.training.checkpoint import Checkpoints
+from mkge_jax.serving import growth
+from mkge_jax.training import stages, warm_start
 from mkge_jax.training.fit import Fitting
 from mkge_jax.training.loop import History
 from mkge_jax.workdir import Workdir
@@ -35,6 +41,15 @@ class Result:
     history: History
 
 
+def prepare(config: Config, graph: Graph, encoders: Mapping[str, Identity], context: Context) -> dict[Modality, Inputs]:
+    """The run's modalities with their inputs. This is where missing features are computed."""
+    modalities = catalogue.for_graph(config, graph, encoders)
+    inputs = {modality: modality.checked(modality.prepare(graph, context), graph) for modality in modalities}
+    if context.skipped:
+        log.warning("Skipped %d bad pictures (`inspect` lists all): %s", len(context.skipped), some(context.skipped))
+    return inputs
+
+
 def train(
     config: Config,
     graph: Graph,
@@ -45,7 +60,7 @@ def train(
     mesh: Mesh | None = None,
     ranker: str = "auto",
 ) -> Result:
-    """Computes missing features, trains, keeps the best model by validation MRR, and evaluates it.
+    """Computes missing features, trains, keeps the best vectors by validation MRR, fits the second stage, evaluates.
 
     Args:
         workdir: for checkpoints, the model, `metrics.json`, logs and the report. A run found there is
@@ -54,47 +69,74 @@ def train(
         mesh: from `sharding.make_mesh`; by default, all devices.
         ranker: `portable` keeps a GPU from using the L1 kernel.
     """
-    mesh, root = mesh or sharding.make_mesh(), features.folder(feature_dir)
+    require(config, Config, "config", "the result of configure")
+    require(graph, Graph, "graph", "the result of load_graph")
+    if split not in ("valid", "test", None):
+        raise UserError(f"--split={split} must be valid or test.")
+    mesh, context = mesh or sharding.make_mesh(), Context(choice.feature_folder(feature_dir))
+    earlier = storage.load(config.init_from, **_own_objects(config)) if config.init_from else None
+    if earlier:
+        graph = warm_start.with_earlier_split(graph, earlier)
 
-    def measure(model: Model) -> dict[str, Any] | None:
-        return evaluate(model, split, mesh, ranker) if split and len(model.splits.get(split, [None])) else None
+    def completed(model: Model) -> Model:
+        captions = {modality.name: modality.captions(graph, context) for modality in model.encoders.modalities}
+        found = {name: own for name, own in captions.items() if own is not None}
+        return stages.completed(model.but(keep=["vectors", "tables", "evidence"], captions=found))
 
-    def prepare(encoders: dict) -> tuple[Fitting, features.Features]:
-        earlier = storage.load(config.init_from) if config.init_from else None
-        frozen = features.gather(graph, encoders, root)
-        return Fitting(config, graph, frozen.inputs, encoders, earlier), frozen
+    def measured(model: Model) -> dict[str, Any] | None:
+        return evaluate(model, split, mesh, ranker) if split and len(model.splits[split]) else None
 
     if workdir is None:
-        model, outcome = prepare(features.choose(config, graph, root))[0].run(mesh, ranker=ranker)
+        inputs = prepare(config, graph, catalogue.encoders(config, graph, context.feature_dir), context)
+        model, outcome = Fitting(config, graph, inputs, earlier).run(mesh, ranker=ranker)
         if outcome.failure:
             raise NonFiniteError(outcome.failure)
-        return Result(model, measure(model), outcome.history)
+        model = completed(model)
+        return Result(model, measured(model), outcome.history)
+
+    from mkge_jax.training.checkpoint import Checkpoints
 
     folder = Workdir(workdir)
     with folder.locked():
-        encoders, digests = features.choose(config, graph, root, folder.encoders()), graph.fingerprint()
+        encoders = catalogue.encoders(config, graph, context.feature_dir, folder.encoders())
+        digests = graph.fingerprint()
         folder.check(config, encoders, digests)  # Before the features, which can take hours.
-        fitting, frozen = prepare(encoders)
-        digests["pictures"] = frozen.pictures
-        if "text" not in encoders and "text" in fitting.inputs:
-            digests["vocabulary"] = hashlib.sha256(fitting.inputs["text"].values.tobytes()).hexdigest()[:16]
-        folder.claim(config, encoders, digests)
-        replaced = storage.load(folder.path) if folder.has_model else None
+        fitting = Fitting(config, graph, prepare(config, graph, encoders, context), earlier)
+        folder.claim(config, encoders, digests | context.digests)
+        updated = _updated_model(folder, config)
         model, outcome = fitting.run(
             mesh, Checkpoints(folder.checkpoints), functools.partial(logs.write, folder), ranker
         )
         history = outcome.history
-        whole = new_entities.carry_over(replaced, model) if replaced else model
-        if history.best_epoch and sharding.is_leader():
-            storage.save(whole, folder.path)
+        if history.best_epoch:
+            model = completed(model)
+            if updated:
+                model = growth.carry_over(updated, model)
+            if sharding.is_leader():
+                storage.save(model, folder.path)
         logs.write(folder, history)
         if outcome.failure:
             kept = f" The model of epoch {history.best_epoch} is kept in {folder.path}." if history.best_epoch else ""
             raise NonFiniteError(outcome.failure + kept)
-        if metrics := measure(whole):
+        if metrics := measured(model):
             folder.write_json("metrics.json", metrics)
         if sharding.is_leader():
-            summary = summarise(graph, {name: inputs.present for name, inputs in fitting.inputs.items()})
-            summary["skipped"] += frozen.skipped
+            summary = summarise(graph, {modality.name: inputs.present for modality, inputs in fitting.inputs.items()})
+            summary["skipped"] += context.skipped
             folder.write("report.html", page.render(folder.path.name, model, graph, summary, history, metrics))
-    return Result(whole, metrics, history)
+    return Result(model, metrics, history)
+
+
+def _own_objects(config: Config) -> dict[str, Any]:
+    """What `storage.load` needs to open a model that has the same objects of the user's as this run."""
+    interaction = {} if isinstance(config.interaction, str) else {"interaction": config.interaction}
+    return interaction | {"modalities": config.modalities}
+
+
+def _updated_model(folder: Workdir, config: Config) -> Model | None:
+    """The run's earlier model, if it holds anything that `add` or `update` brought."""
+    for path in (folder.path / storage.MODEL_FILE, folder.path / storage.SPARE_FILE):
+        if path.exists():
+            model = storage.read(path, _own_objects(config))
+            return model if model.is_updated else None
+    return None

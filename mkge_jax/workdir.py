@@ -1,7 +1,6 @@
 """A run's folder: who may use it, and the record of what it holds."""
 
 import contextlib
-import dataclasses
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -11,11 +10,13 @@ import filelock
 from mkge_jax import files, sharding
 from mkge_jax.config import Config, as_text
 from mkge_jax.errors import UserError
+from mkge_jax.model.storage import MODEL_FILE
 from mkge_jax.pretrained.identity import Identity
-from mkge_jax.serving.storage import MODEL_FILE
 
-_FREE_SETTINGS = ("epochs", "text_encoder", "image_encoder", "image_weights")
-"""A run may go on longer, and its encoders are compared by what they are, not by where they lie."""
+FORMAT = 2
+_FREE_SETTINGS = ("epochs", "text_encoder", "text_prompt", "image_encoder", "image_weights", "rerank", "trust_split")
+"""A run may go on longer, its encoders are compared by what they are, and its second stage is fitted anew anyway."""
+_READ_OTHERWISE_THAN_IN_FORMAT_1 = ("attributes", "valid triples")
 
 
 class Workdir:
@@ -64,35 +65,48 @@ class Workdir:
             ) from None
 
     def encoders(self) -> dict[str, Identity]:
-        return {name: Identity(**fields) for name, fields in self._record().get("encoders", {}).items()}
+        return {name: Identity.from_json(fields) for name, fields in self._record().get("encoders", {}).items()}
+
+    def earlier_settings(self) -> dict[str, Any]:
+        """The settings of a run here that format 1 began, whose defaults were other than today's. It keeps them."""
+        record = self._record()
+        return record["config"] if record.get("format") == 1 else {}
 
     def check(self, config: Config, encoders: Mapping[str, Identity], data: Mapping[str, str]) -> None:
         """Refuses if a run here had other settings or encoders, or differs in any of the `data` digests given."""
         if not (record := self._record()):
             return
-        then, encoders_then = Config(**record["config"]), self.encoders()
-        differences = [f"the {part} changed" for part, digest in data.items() if record["data"].get(part) != digest]
-        for name, value in dataclasses.asdict(config).items():
-            if name not in _FREE_SETTINGS and value != getattr(then, name):
+        now, encoders_then = config.to_json(), self.encoders()
+        then = now | record["config"]
+        differences = [
+            f"the {part} changed"
+            for part, digest in data.items()
+            if record["data"].get(part, "") != digest
+            and not (record["format"] == 1 and part in _READ_OTHERWISE_THAN_IN_FORMAT_1)
+        ]
+        for name, value in now.items():
+            if name not in _FREE_SETTINGS and value != then[name]:
                 differences.append(
-                    f"--{name} was {as_text(getattr(then, name)) or 'not set'}, now {as_text(value) or 'not set'}"
+                    f"--{name} was {as_text(then[name]) or 'not set'}, now {as_text(value) or 'not set'}"
                 )
-        if config.epochs < then.epochs and not self._has_checkpoint:
-            differences.append(f"--epochs was {then.epochs}, now {config.epochs}")
-        for name, absent in (("text", "cnn"), ("image", "none")):
-            if encoders.get(name) != encoders_then.get(name) and config.modalities == then.modalities:
-                differences.append(
-                    f"the {name} encoder was {encoders_then.get(name, absent)}, now {encoders.get(name, absent)}"
-                )
+        if config.epochs < then["epochs"] and not self._has_checkpoint:
+            differences.append(f"--epochs was {then['epochs']}, now {config.epochs}")
+        for name in sorted(encoders.keys() | encoders_then.keys()):
+            if encoders.get(name) != encoders_then.get(name) and now["modalities"] == then["modalities"]:
+                before, after = (own.get(name, "not a frozen one") for own in (encoders_then, encoders))
+                differences.append(f"the {name} encoder was {before}, now {after}")
         if differences:
             raise UserError(
                 f"{self.path} holds another run: {'; '.join(differences)}. Nothing was changed. "
-                "Choose another --workdir, or delete this one."
+                "Choose another --workdir, or delete this one. `update` brings new data into a model."
             )
 
     def claim(self, config: Config, encoders: Mapping[str, Identity], data: Mapping[str, str]) -> None:
         self.check(config, encoders, data)
-        identities = {name: dataclasses.asdict(identity) for name, identity in encoders.items()}
-        self.write_json(
-            "run.json", {"format": 1, "config": dataclasses.asdict(config), "encoders": identities, "data": dict(data)}
-        )
+        record = {
+            "format": self._record().get("format", FORMAT),
+            "config": config.to_json(),
+            "encoders": {name: identity.to_json() for name, identity in encoders.items()},
+            "data": dict(data),
+        }
+        self.write_json("run.json", record)

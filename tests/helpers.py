@@ -1,5 +1,6 @@
 """Small graphs and models for the tests."""
 
+import dataclasses
 import io
 import os
 import socket
@@ -11,11 +12,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mkge_jax import pipeline
 from mkge_jax.config import Config
 from mkge_jax.embedding.score import Params
 from mkge_jax.embedding.scorer import Scorer
-from mkge_jax.graph.graph import Graph
+from mkge_jax.graph.graph import Graph, ReadyMade
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities import catalogue
+from mkge_jax.modalities.protocol import Context
+from mkge_jax.training.fit import Fitting
 
 ROOT = Path(__file__).parents[1]
 BENCHMARKS = Path(os.environ.get("MKGE_BENCHMARKS", ROOT.parent / "shared/data"))
@@ -83,6 +88,14 @@ def random_graph(entities=30, relations=3, count=200, seed=0):
     )
     present = np.arange(entities) % 3 > 0
     return graph, {"image": Inputs(rng.normal(size=(entities, 5)).astype(np.float32) * present[:, None], present)}
+
+
+def fitting(config, graph, features, earlier=None):
+    """`features` stand in for ready-made ones, where the settings ask for their modality."""
+    ready = {name: ReadyMade(inputs, "the test", "digest") for name, inputs in features.items()}
+    graph, context = dataclasses.replace(graph, features=ready), Context(None)
+    inputs = pipeline.prepare(config, graph, catalogue.encoders(config, graph, None), context)
+    return Fitting(config, graph, inputs, earlier)
 
 
 def random_params(rng, entities, relations, dim=4, draw=None, **settings):

@@ -43,7 +43,14 @@ def score(params, triple, mu=1, eta=1, side="tail"):
         h, r, t = t, r + params.relation_count, h
     terms = [("fused", "fused", 1)] if "fused" in views else [x for x in seven_terms(mu, eta) if {*x[:2]} <= {*views}]
     return -sum(
-        w * energy(scorer.name, scorer.norm, np.float64(views[a][h]), row(params.relations, r), np.float64(views[b][t]))
+        w
+        * energy(
+            scorer.interaction.name,
+            scorer.norm,
+            np.float64(views[a][h]),
+            row(params.relations, r),
+            np.float64(views[b][t]),
+        )
         for a, b, w in terms
     )
 

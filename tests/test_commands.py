@@ -17,7 +17,7 @@ from mkge_jax.cli import options, parsing
 
 def test_metrics_json_has_the_agreed_shape(shop_run):
     metrics = json.loads((shop_run / "metrics.json").read_text())
-    assert list(metrics["link_prediction"]) == ["default", "SR", "TR", "IR", "STR", "SIR"]
+    assert list(metrics["link_prediction"]) == ["default", "score_fn"]
     assert metrics["split"] == "test" and metrics["triples"] == sum(
         r["triples"] for r in metrics["per_relation"].values()
     )

@@ -18,7 +18,6 @@ from mkge_jax.pretrained import alexnet, frozen
 from mkge_jax.retrieval import counting, kernel
 from mkge_jax.training import state, step
 from mkge_jax.training.checkpoint import Checkpoints
-from mkge_jax.training.fit import Fitting
 
 SMALL = {"text_encoder": "cnn", "dim": 8, "word_dim": 8, "hidden": 4, "batch_size": 50, "eval_every": 0}
 # SGD, because Adam and Adagrad turn the rounding of a gradient near 0 into a whole step.
@@ -28,7 +27,7 @@ KINDS = {"paper": {"preset": "paper", "norm": 2}, "sampled": {"negatives": 14}, 
 
 def fitting(entities=31, **settings):
     graph, features = helpers.random_graph(entities)
-    return Fitting(presets.check(**settings), graph, features, {})
+    return helpers.fitting(presets.check(**settings), graph, features)
 
 
 def assert_close(a, b):

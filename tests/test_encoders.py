@@ -16,7 +16,7 @@ from PIL import Image
 import mkge_jax
 from mkge_jax import UserError, files
 from mkge_jax.io import named, picture_decoding, picture_files
-from mkge_jax.pretrained import extraction, features, frozen, identity, packing, store, torch_files
+from mkge_jax.pretrained import extraction, frozen, identity, packing, store, torch_files
 
 torch = pytest.importorskip("torch", reason="needs the `reference` extra")
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -152,7 +152,9 @@ def test_one_features_command_switches_the_paper_preset_to_alexnet(alexnet, tmp_
         write_picture(data / f"images/{label}.png", colour)
     (data / "train.tsv").write_text("a\tr\tb\nb\tr\tc\n")
     graph = mkge_jax.load_graph(data)
-    features.gather(graph, {"image": identity.PINNED["dinov2"]}, data / "features")
+    extraction.image_features(
+        len(graph.entities), graph.pictures, store.Store(data / "features", identity.PINNED["dinov2"])
+    )
     common = [f"--data={data}", "--preset=paper", f"--feature_dir={tmp_path}/features"]
 
     def encoder(run, *flags):

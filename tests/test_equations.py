@@ -9,9 +9,9 @@ import reference
 import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.embedding.interactions import INTERACTIONS
-from mkge_jax.embedding.views import Encoders
+from mkge_jax.modalities.encoders import Encoders
+from mkge_jax.modalities.text_cnn import TextCnn
 from mkge_jax.training import state, step
-from mkge_jax.training.fit import Fitting
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -38,7 +38,9 @@ def test_text_cnn_ignores_padding_and_handles_short_texts(windows):
         }
     words[0] = 100  # Were padding ever read, it would win.
     tokens = np.array([[1, 2, 3, 4, 5], [6, 0, 0, 0, 0], [0, 0, 0, 0, 0], [7, 7, 7, 0, 0], [8, 1, 0, 0, 0]])
-    encoders = Encoders({"words": words, "text": layer}, mkge_jax.Config(dim=4, windows=windows))
+    encoders = Encoders(
+        {"words": words, "text": layer}, (TextCnn(mkge_jax.Config(windows=windows), "abcdefgh"),), 4, False
+    )
     expected = [reference.text_cnn(words, layer, windows, row) if row.any() else np.zeros(4) for row in tokens]
     np.testing.assert_allclose(mkge_jax.encode_text(encoders, tokens), expected, atol=1e-5)
 
@@ -68,7 +70,7 @@ def margin_loss(config, params, views, batch):
 
     total, c = 0.0, batch.corruption
     for n, (h, r, t) in enumerate(batch.triples):
-        corrupted = (batch.others[n], r, t) if c.for_head[n] else (h, r, batch.others[n])
+        corrupted = (batch.negatives[n], r, t) if c.for_head[n] else (h, r, batch.negatives[n])
         for weight, wrong in (
             (c.has_entity[n], corrupted),
             (config.relation_weight * c.has_relation[n], (h, c.relation[n], t)),
@@ -147,7 +149,7 @@ def test_one_sgd_step_follows_the_gradient_of_the_loss(settings):
         "encoder_learning_rate": 0,
     }
     config = presets.check(**settings)
-    problem, mesh = Fitting(config, graph, features, {}).problem, sharding.make_mesh()
+    problem, mesh = helpers.fitting(config, graph, features).problem, sharding.make_mesh()
     first, data = state.initial(problem, mesh), problem.place(mesh)
     first.params["structure"] *= 0.95  # Off the unit sphere, where TransR has no derivative.
     before = jax.tree.map(lambda x: np.array(x, np.float64), first.params)

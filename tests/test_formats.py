@@ -17,7 +17,7 @@ def test_a_model_of_format_1_gives_the_scores_that_it_gave_when_it_was_saved():
     np.testing.assert_allclose(
         mkge_jax.score_fn(larger.params, larger.ids(saved["triples"])), saved["scores"], atol=1e-4
     )
-    assert model.added == 1 and model.evidence
+    assert model.entities[-1] == "added" and model.is_updated and model.evidence
 
 
 def test_a_checkpoint_of_format_1_resumes(tmp_path):

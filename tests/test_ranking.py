@@ -16,7 +16,8 @@ from mkge_jax.errors import NonFiniteError
 from mkge_jax.evaluation import metrics
 from mkge_jax.retrieval import counting, kernel, ranking
 from mkge_jax.retrieval.ranking import Ranker, default_method, rank_relations
-from mkge_jax.rules import links, mentions
+from mkge_jax.rules import links, mentions, one_step
+from mkge_jax.rules.evidence import Evidence
 
 
 def check(params, triples, known, score_of, method="portable", devices=1):
@@ -71,9 +72,13 @@ def test_every_interaction_ranks_by_its_own_score(interaction, norm, reciprocal,
 def test_evidence_ranks_as_score_fn_scores(method, devices, barred):
     rng = np.random.default_rng(2)
     known = helpers.random_triples(rng, 150, 12, 3)
-    mentioned = np.array([row for row in helpers.random_triples(rng, 40, 12, mentions.KINDS) if row[0] != row[2]])
-    evidence = links.with_neighbours(links.fit(known[::4], 3, mentioned, np.ones(12, bool), 1.5))
-    evidence = dataclasses.replace(evidence, weights=np.float32([1.5, 0.5, barred]))
+    mentioned = np.array([row for row in helpers.random_triples(rng, 40, 12, mentions.SORTS) if row[0] != row[2]])
+    trained = np.ones(12, bool)
+    found = links.Links(known[::4], links.from_mentions(mentioned, trained, 3), 12, 3)
+    rules = one_step.mine(found, trained, 1.5)
+    evidence = Evidence(
+        rules._replace(bonus=np.where(barred & (rules.keys[:, None] % 3 == 0), -20, rules.bonus)), found
+    )
     params = helpers.random_params(rng, 12, 3, interaction="transe", reciprocal=True, fusion="sum")
     plain, params = params, dataclasses.replace(params, evidence=evidence)
     every = np.moveaxis(np.indices((12, 3, 12)), 0, -1)

@@ -13,8 +13,8 @@ import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.config import Config
 from mkge_jax.graph import triples as sets
-from mkge_jax.training import loop, rows, sampling, step
-from mkge_jax.training.fit import Fitting
+from mkge_jax.modalities.text_cnn import TextCnn
+from mkge_jax.training import loop, rows, sampling
 
 pytestmark = pytest.mark.usefixtures("quick_compiles")
 
@@ -78,7 +78,7 @@ def test_row_updates_sum_repeats_and_leave_other_rows_alone():
 
 
 def fit(graph, features, **settings):
-    return Fitting(presets.check(**SMALL | settings), graph, features, {}).run(sharding.make_mesh())
+    return helpers.fitting(presets.check(**SMALL | settings), graph, features).run(sharding.make_mesh())
 
 
 def same(a, b):
@@ -96,7 +96,7 @@ def test_the_seed_decides_the_result_however_the_run_is_cut(monkeypatch):
 def test_working_by_word_and_by_place_agree(monkeypatch):
     graph, features = helpers.random_graph()
     by_word = fit(graph, features, preset="paper", eval_every=0, batch_size=4, epochs=1)[1].params
-    monkeypatch.setattr(step.Program, "by_word", False)
+    monkeypatch.setattr(TextCnn, "by_word", False)
     by_place = fit(graph, features, preset="paper", eval_every=0, batch_size=4, epochs=1)[1].params
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), by_word, by_place)
 
@@ -104,8 +104,10 @@ def test_working_by_word_and_by_place_agree(monkeypatch):
 def with_scripted_validation(mrrs, **settings):
     """The outcome, and the parameters that each validation saw."""
     graph, features = helpers.random_graph()
-    problem, seen = Fitting(presets.check(**SMALL | settings, eval_every=1), graph, features, {}).problem, []
-    return loop.Loop(problem, sharding.make_mesh(), lambda p: seen.append(p) or mrrs[len(seen) - 1]).run(), seen
+    problem, seen = helpers.fitting(presets.check(**SMALL | settings, eval_every=1), graph, features).problem, []
+    return loop.Loop(
+        problem, problem.settings, sharding.make_mesh(), lambda p: seen.append(p) or mrrs[len(seen) - 1]
+    ).run(), seen
 
 
 def test_a_blend_with_the_best_so_far_is_kept_only_if_it_is_better():
@@ -163,7 +165,7 @@ def test_a_start_from_transe_matches_by_label():
     config = presets.check(
         **SMALL | {"preset": "paper", "interaction": "transr", "learning_rate": 1e-9, "eval_every": 0}
     )
-    model, _ = Fitting(config, reordered, features, {}, transe).run(sharding.make_mesh())
+    model, _ = helpers.fitting(config, reordered, features, transe).run(sharding.make_mesh())
     np.testing.assert_allclose(model.tables["structure"], transe.tables["structure"][::-1], atol=1e-6)
     np.testing.assert_allclose(model.relation_table["vector"], transe.relation_table["vector"][::-1], atol=1e-6)
 
@@ -173,7 +175,7 @@ def test_pretrained_word_vectors_are_the_start(tmp_path):
     graph, features = helpers.random_graph()
     model, _ = fit(graph, features, preset="paper", word_vectors=str(tmp_path / "glove.txt"), learning_rate=1e-9)
     words = model.encoders.params["words"]
-    np.testing.assert_allclose(words[model.vocabulary.index("red") + 1], [1, 2, 3], atol=1e-6)
+    np.testing.assert_allclose(words[model.encoders.modality("text").words.index("red") + 1], [1, 2, 3], atol=1e-6)
     assert np.isfinite(words).all()
 
 
@@ -204,7 +206,7 @@ def test_awkward_descriptions_train_without_nan():
         True,
         True,
     ]
-    assert {"猫", "犬"} <= set(model.vocabulary)
+    assert {"猫", "犬"} <= set(model.encoders.modality("text").words)
 
 
 def test_triples_of_a_large_graph_do_not_collide():

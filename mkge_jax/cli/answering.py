@@ -1,4 +1,4 @@
-"""`predict`, `add` and `export`."""
+"""`predict`, `search` and `export`."""
 
 import dataclasses
 import json
@@ -6,124 +6,132 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from mkge_jax.cli import query_files
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
-from mkge_jax.graph.graph import Entity
-from mkge_jax.io import entity_files
+from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
-from mkge_jax.pretrained import identity
 from mkge_jax.progress import clipped
-from mkge_jax.report import tables
-from mkge_jax.serving import export as exporting
-from mkge_jax.serving import new_entities, storage
-from mkge_jax.serving import predict as serving
-from mkge_jax.workdir import Workdir
-
-_NEW = "(new entity)"
+from mkge_jax.report import printing
+from mkge_jax.serving import newcomer
+from mkge_jax.serving import predictor as serving
+from mkge_jax.serving import search as searching
+from mkge_jax.serving.answers import Answer, Query, open_parts
 
 
-def _load(given: Given) -> Model:
+def load(given: Given) -> Model:
     """The model, pointed at the new place of any encoder that has moved."""
-    model = storage.load(given.workdir())
-    identities = dict(model.identities)
-    for modality, recorded in model.identities.items():
-        name = "alexnet" if modality == "image" and "image_weights" in given else given.get(f"{modality}_encoder")
-        if name and (name != recorded.name or "image_weights" in given and name == "alexnet"):
-            identities[modality] = identity.resolve(name, given.get("image_weights", ""))
-            if identities[modality] != recorded:
-                raise UserError(f"The model's {modality} encoder is {recorded}, not {identities[modality]}.")
-    return dataclasses.replace(model, identities=identities)
+    return storage.load(given.workdir(), **given.only("text_encoder", "image_encoder", "image_weights"))
+
+
+def _limits(given: Given, model: Model) -> dict[str, Any]:
+    limits = given.only("top_k", "include_known", "min_confidence", "kind", "explain")
+    if "candidates" in given:
+        from mkge_jax.cli import query_files
+
+        limits["candidates"] = query_files.candidates(model, Path(given["candidates"]).expanduser())
+    return limits
 
 
 def predict(given: Given) -> None:
-    parts, new = given.only("head", "relation", "tail"), given.only("text", "image")
+    parts, new = given.only("head", "relation", "tail"), given.only("text", "image", "number", "link", "link_from")
     if sum(map(bool, (parts or new, "neighbours" in given, "queries" in given))) != 1:
         raise UserError(
             "Ask one thing: two of --head, --relation and --tail; --text or --image; --neighbours; or --queries."
         )
-    model, top_k, style = _load(given), given.get("top_k", 10), given.get("format", "table")
-    limits = {"top_k": top_k, "include_known": given.get("include_known", False)}
+    model, style = load(given), given.get("format", "table")
     if "neighbours" in given:
-        near = serving.neighbours(model, given["neighbours"], top_k=top_k)
+        near = serving.neighbours(model, given["neighbours"], **given.only("top_k"))
+        names = model.graph.names
         records = [
-            {"entity": label, "name": model.names[model.entity_labels.index(label)], "score": score}
-            for label, score in near
+            {"entity": label, "name": names[model.entity_labels.index(label)], "score": score} for label, score in near
         ]
         _print(records, ["entity", "name", "score"], style, f"Nearest to {given['neighbours']}, by cosine")
         return
-    query = query_files.query(model, [parts.get(name) for name in serving.Query._fields])
+    limits, query = _limits(given, model), open_parts(model, [parts.get(name) for name in Query._fields])
+    predictor = serving.Predictor(model, given.get("feature_dir"))
     if "queries" in given:
-        lists = serving.predict_many(model, query_files.read(model, Path(given["queries"]).expanduser()), **limits)
+        from mkge_jax.cli import query_files
+
+        lists = predictor.predict_many(query_files.read(model, Path(given["queries"]).expanduser()), **limits)
     elif new:
-        lists = [_for_new_entity(model, given, query, limits)]
+        head = "?" if "head" in parts and query.head is None else query.head
+        lists = [predictor.predict(head, query.relation, query.tail, **_newcomer(given), **limits)]
     elif query.relation and query.head is None and query.tail is None:
-        lists = [serving.missing_facts(model, query.relation, top_k=top_k)]
+        lists = [predictor.missing_facts(query.relation, **limits)]
     else:
-        lists = serving.predict_many(model, [query], **limits)
-    fields = ["query"] * ("queries" in given) + [field.name for field in dataclasses.fields(serving.Answer)]
-    rows = [{"query": number, **dataclasses.asdict(answer)} for number, own in enumerate(lists, 1) for answer in own]
+        lists = predictor.predict_many([query], **limits)
+    hides_known = not limits.get("include_known") and ("queries" in given or (not new and None in query))
+    _print_answers(lists, given, "Best first; known facts are left out" if hides_known else "Best first")
+
+
+def _newcomer(given: Given) -> dict[str, Any]:
+    def pairs(flag: str, form: str) -> list[tuple[str, str]]:
+        split = [value.partition("=") for value in given.get(flag, [])]
+        if not all(first and second for first, _, second in split):
+            raise UserError(f"--{flag} is written --{flag}={form}.")
+        return [(first, second) for first, _, second in split]
+
+    numbers = {}
+    if "number" in given:
+        from mkge_jax.io import values
+
+        numbers = {name: values.value_of(value) for name, value in pairs("number", "ATTRIBUTE=VALUE")}
+    links: list[tuple[str | None, str, str | None]] = [(None, *link) for link in pairs("link", "RELATION=TAIL")]
+    links += [(head, relation, None) for relation, head in pairs("link_from", "RELATION=HEAD")]
+    return {"text": given.get("text"), "images": given.get("image", ()), "numbers": numbers, "links": links}
+
+
+def _print_answers(lists: list[list[Answer]], given: Given, title: str) -> None:
+    style = given.get("format", "table")
+    rows = [{"query": number, **vars(answer)} for number, own in enumerate(lists, 1) for answer in own]
+    fields = [field.name for field in dataclasses.fields(Answer) if field.name != "reasons" or given.get("explain")]
     if style == "table":
         for row in rows:
-            row |= {
-                end: f"{clipped(row[f'{end}_name'], 40)} ({row[end]})"
-                for end in ("head", "tail")
-                if row[f"{end}_name"] and row[end] != _NEW
-            }
-        fields = [
-            field
-            for field in fields
-            if not field.endswith("_name") and (field != "known" or any(row["known"] for row in rows))
-        ]
-    hidden = not limits["include_known"] and ("queries" in given or not new and None in query)
-    _print(
-        [{field: row[field] for field in fields} for row in rows],
-        fields,
-        style,
-        "Best first" + "; known facts are left out" * hidden,
-    )
-
-
-def _for_new_entity(model: Model, given: Given, query: serving.Query, limits: dict[str, Any]) -> list[serving.Answer]:
-    if "head" in given and "tail" in given:
-        raise UserError("--text and --image take the place of --head or --tail. Leave one of those out.")
-    name, colon, description = given.get("text", "").partition(": ")
-    if not colon or len(name.split()) > 8:
-        name, description = "", given.get("text", "")
-    entity = Entity(name, description, tuple(given.get("image", ())))
-    model = new_entities.add_entities(model, {_NEW: entity}, given.get("feature_dir"))
-    query = query._replace(tail=_NEW) if "head" in given else query._replace(head=_NEW)
-    queries = [query._replace(relation=relation) for relation in model.relations] if query.count(None) == 2 else [query]
-    answers = [answer for own in serving.predict_many(model, queries, exclude=[_NEW], **limits) for answer in own]
-    return sorted(answers, key=lambda answer: -answer.score)[: limits["top_k"]]
+            for end in ("head", "tail"):
+                if row[f"{end}_name"] and row[end] != newcomer.LABEL:
+                    row[end] = f"{clipped(row[f'{end}_name'], 40)} ({row[end]})"
+        has_confidence = any(row["confidence"] is not None for row in rows)
+        fields = ["head", "relation", "tail", "confidence" if has_confidence else "score"]
+        if any(row["known"] for row in rows):
+            fields.append("known")
+    _print(rows, ["query", *fields] if "queries" in given else fields, style, title)
 
 
 def _print(records: Sequence[dict[str, Any]], fields: list[str], style: str, title: str) -> None:
     if style == "json":
-        print(json.dumps(records, indent=1, ensure_ascii=False))
+        print(
+            json.dumps([{field: record[field] for field in fields} for record in records], indent=1, ensure_ascii=False)
+        )
     elif style == "table":
-        shown = {"score": "{:.3f}".format, "known": lambda known: "known" * known}
+        shown = {
+            "score": "{:.3f}".format,
+            "confidence": "{:.3f}".format,
+            "known": lambda known: "known" if known else "",
+        }
         rows = [[shown.get(field, str)(record[field]) for field in fields] for record in records]
-        tables.show(tables.Table(title, fields, rows, fields.index("score")))
+        labels = next(place for place, field in enumerate(fields) if field in shown)
+        printing.show(printing.Table(title, fields, rows, labels), [record.get("reasons", ()) for record in records])
     else:
-        tables.show_records(records, fields, style)
+        printing.show_records(records, fields, style)
 
 
-def add(given: Given) -> None:
-    if "new_entities" not in given:
-        raise UserError("Give --new_entities, a table of id, name, description and image.")
-    entities, workdir = entity_files.read(Path(given["new_entities"]).expanduser()), Workdir(given.workdir())
-    if not workdir.has_model:
-        storage.load(workdir.path)  # Says so, before the lock makes a folder.
-    with workdir.locked():
-        model = new_entities.add_entities(_load(given), entities, given.get("feature_dir"))
-        storage.save(model, workdir.path)
-    print(f"Added {len(entities):,} entities. The model in {given.workdir()} now has {len(model.entities):,}.")
+def search(given: Given) -> None:
+    model = load(given)
+    limits = {name: value for name, value in _limits(given, model).items() if name in ("top_k", "kind", "candidates")}
+    matches = searching.search(
+        model, given.get("text"), given.get("image", ()), feature_dir=given.get("feature_dir"), **limits
+    )
+    _print(
+        [vars(match) for match in matches],
+        ["entity", "name", "by", "score"],
+        given.get("format", "table"),
+        "Most alike first",
+    )
 
 
 def export(given: Given) -> None:
+    from mkge_jax.serving import export as exporting
+
     chosen = {name: value.split(",") for name, value in given.only("formats", "views").items()}
-    for path in exporting.export(
-        storage.load(given.workdir()), given.get("output") or f"{given.workdir()}/export", **chosen
-    ):
+    for path in exporting.export(load(given), given.get("output") or f"{given.workdir()}/export", **chosen):
         print(path)

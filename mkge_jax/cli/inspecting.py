@@ -5,7 +5,7 @@ import json
 from mkge_jax.cli.parsing import Given
 from mkge_jax.io.sources import load_graph
 from mkge_jax.io.summary import summarise
-from mkge_jax.report import tables
+from mkge_jax.report import printing, tables
 
 
 def inspect(given: Given) -> None:
@@ -14,9 +14,9 @@ def inspect(given: Given) -> None:
         print(json.dumps(summary, indent=1, ensure_ascii=False))
     elif style == "table":
         for table in tables.data(summary):
-            tables.show(table)
+            printing.show(table)
     else:
-        tables.show_records(
+        printing.show_records(
             [{"key": key, "value": value} for key, value in _flat("", summary)], ["key", "value"], style
         )
 

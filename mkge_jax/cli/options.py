@@ -5,6 +5,7 @@ import shutil
 import textwrap
 from typing import NamedTuple
 
+from mkge_jax import settings
 from mkge_jax.config import Config
 
 
@@ -27,10 +28,17 @@ class Command(NamedTuple):
         return {option.name: option for group in self.groups.values() for option in group}
 
 
-def _settings(group: str, *names: str) -> list[Option]:
-    """`Config` parses and checks these itself."""
-    fields = [f for f in dataclasses.fields(Config) if f.metadata["group"] == group or f.name in names]
-    return [Option(f.name, f.metadata["help"], bool if isinstance(f.default, bool) else str) for f in fields]
+def _named(*names: str) -> list[Option]:
+    """These settings. `Config` parses and checks them itself."""
+    fields = {field.name: field for field in dataclasses.fields(Config)}
+    return [
+        Option(name, fields[name].metadata["help"], bool if isinstance(fields[name].default, bool) else str)
+        for name in names
+    ]
+
+
+def _of(*groups: type) -> list[Option]:
+    return _named(*(field.name for group in groups for field in dataclasses.fields(group)))
 
 
 DATA = [
@@ -59,9 +67,20 @@ _DEVICES = [
     Option("process_count", "with --coordinator: the number of processes", int),
     Option("process_id", "with --coordinator: this one's number, from 0", int),
 ]
-_ENCODERS = _settings("", "text_encoder", "image_encoder", "image_weights")
+_ENCODERS = _named("text_encoder", "image_encoder", "image_weights")
 _MOVED = [option._replace(help="where the model's encoder is now, if it has moved") for option in _ENCODERS]
-_TRAINING = {"Data": DATA, **{group: _settings(group) for group in ("Model", "Encoders", "Training")}}
+SETTINGS = {
+    "Model": _named("preset") + _of(settings.ScoreSettings, settings.RuleSettings),
+    "Encoders": _of(settings.EncoderSettings),
+    "Training": _of(settings.Schedule, settings.SamplingSettings, settings.LossSettings, settings.OptimizerSettings)
+    + _named("init_from"),
+}
+_TRAINING = {"Data": DATA, **SETTINGS}
+_TOP_K = Option("top_k", "answers for each query (10)", int)
+_NARROWING = [
+    Option("kind", "offer only entities of this kind"),
+    Option("candidates", "offer only the entities in this file, one id or name a row"),
+]
 
 COMMANDS = {
     "train": Command(
@@ -88,13 +107,36 @@ COMMANDS = {
             "A new entity (the head, or the tail if --head is given; --head=? asks for heads)": [
                 Option("text", 'its description, best as "name: description"'),
                 Option("image", "a picture of it; may be repeated", list),
+                Option("number", "one of its numbers or dates, as ATTRIBUTE=VALUE; may be repeated", list),
+                Option("link", "a triple that it is the head of, as RELATION=TAIL; may be repeated", list),
+                Option("link_from", "a triple that it is the tail of, as RELATION=HEAD; may be repeated", list),
             ],
             "Output": [
-                Option("top_k", "answers for each query (10)", int),
+                _TOP_K,
+                Option("explain", "give each answer's reasons", bool),
+                Option("min_confidence", "keep only answers with at least this confidence, from 0 to 1", float),
+                *_NARROWING,
                 Option("include_known", "keep facts that the data has, and mark them", bool),
                 _FORMAT,
             ],
             "Run": [_WORKDIR, _FEATURE_DIR, *_MOVED],
+        },
+    ),
+    "search": Command(
+        "find the entities most like a text or a picture",
+        'mkge search --workdir=runs/mine --text="something to play music on"',
+        {
+            "Query": [Option("text", "free text, or a name"), Option("image", "a picture; may be repeated", list)],
+            "Output": [_TOP_K, *_NARROWING, _FORMAT],
+            "Run": [_WORKDIR, _FEATURE_DIR, *_MOVED],
+        },
+    ),
+    "update": Command(
+        "bring new triples, entities, text and pictures into a saved model, or withdraw facts",
+        "mkge update --workdir=runs/mine --data=delivery",
+        {
+            "Run": [_WORKDIR, _FEATURE_DIR, *_MOVED],
+            "Data": [DATA[0]._replace(help="a folder or a triples file with only what is new"), *DATA[1:6]],
         },
     ),
     "add": Command(
@@ -112,7 +154,7 @@ COMMANDS = {
     "features": Command(
         "compute image and text features once",
         "mkge features --data=wordnet --image_encoder=alexnet --feature_dir=features",
-        {"Run": [_FEATURE_DIR], "Data": DATA, "Encoders": _settings("", "preset", "modalities") + _ENCODERS},
+        {"Run": [_FEATURE_DIR], "Data": DATA, "Encoders": _named("preset", "modalities", "text_prompt") + _ENCODERS},
     ),
     "inspect": Command(
         "say what was read: files, column order, counts, coverage, duplicates and leakage",

@@ -1,5 +1,6 @@
 """`train`, `evaluate`, `features`, `reproduce` and `tune`."""
 
+import dataclasses
 import shlex
 import sys
 
@@ -13,11 +14,13 @@ from mkge_jax.evaluation import protocol
 from mkge_jax.experiments import paper, search
 from mkge_jax.graph.graph import Graph
 from mkge_jax.io.sources import load_graph
+from mkge_jax.modalities import catalogue
+from mkge_jax.modalities.protocol import Context
+from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
-from mkge_jax.pretrained import features as frozen_features
+from mkge_jax.pretrained import choice
 from mkge_jax.progress import log, some
-from mkge_jax.report import tables
-from mkge_jax.serving import storage
+from mkge_jax.report import printing, tables
 from mkge_jax.workdir import Workdir
 
 
@@ -41,13 +44,14 @@ def _command(name: str, flags: dict[str, object]) -> str:
 
 def train(given: Given) -> None:
     graph, workdir = _graph(given), given.workdir()
-    config = presets.configure(graph, **given.settings)
+    config = presets.configure(graph, **Workdir(workdir).earlier_settings() | given.settings)
     result = pipeline.train(config, graph, workdir, **given.only("feature_dir", "split", "ranker"))
     if not sharding.is_leader():
         return
     _mention_stand_in(given, config, result.model)
     if result.metrics:
-        tables.show(tables.results(result.metrics))
+        for table in (tables.results(result.metrics), *tables.confidence(result.metrics)):
+            printing.show(table)
     print(f"Kept the model of epoch {result.history.best_epoch} in {workdir}; report.html there has the details. Try:")
     print("  " + _command("predict", {"workdir": workdir, **_example(result.model)}))
 
@@ -58,7 +62,7 @@ def _mention_stand_in(given: Given, config: Config, model: Model) -> None:
         encoder
         and config.preset == "paper"
         and not config.image_encoder
-        and encoder.name not in ("alexnet", frozen_features.READY_MADE)
+        and encoder.name not in ("alexnet", choice.READY_MADE)
     ):
         command = _command("features", given.only("data", "images", "feature_dir") | {"preset": "paper"})
         log.info(
@@ -73,7 +77,7 @@ def _example(model: Model) -> dict[str, object]:
     triples = next(model.splits[split] for split in ("test", "valid", "train") if len(model.splits[split]))
     triples = triples[triples[:, 1] == np.bincount(triples[:, 1]).argmax()]
     head, relation, _ = triples[len(triples) // 3].tolist()
-    name = model.names[head].split(",")[0]
+    name = model.graph.names[head].split(",")[0]
     usable = name and len(model.entities) < 100_000 and model.entity_labels.matches(name) == [head]
     return {
         "head": name if usable else model.entities[head],
@@ -85,24 +89,31 @@ def _example(model: Model) -> dict[str, object]:
 def evaluate(given: Given) -> None:
     workdir = Workdir(given.workdir())
     model = storage.load(workdir.path)
-    with workdir.locked():
+    if files.is_remote(workdir.path) or files.can_write_in(workdir.path):
+        with workdir.locked():
+            metrics = protocol.evaluate(model, **given.only("split", "ranker"))
+            workdir.write_json("metrics.json", metrics)
+    else:
+        log.info("%s is read-only, so metrics.json stays as it is.", workdir.path)
         metrics = protocol.evaluate(model, **given.only("split", "ranker"))
-        workdir.write_json("metrics.json", metrics)
     if sharding.is_leader():
-        tables.show(tables.results(metrics))
-        tables.show(tables.by_relation(metrics))
+        for table in (tables.results(metrics), *tables.confidence(metrics), tables.by_relation(metrics)):
+            printing.show(table)
 
 
 def features(given: Given) -> None:
-    graph, root = _graph(given), frozen_features.folder(given.get("feature_dir"))
-    encoders = frozen_features.choose(presets.configure(graph, **given.settings), graph, root, stand_in=False)
-    for modality, inputs in frozen_features.gather(graph, encoders, root).inputs.items():
-        print(f"{modality}: {inputs.present.sum():,} entities have features from {encoders[modality]}")
-    print(
-        f"Computed features are kept in {root}."
-        if encoders
-        else "This data and these settings need no frozen features."
-    )
+    graph, context = _graph(given), Context(choice.feature_folder(given.get("feature_dir")))
+    config = presets.configure(graph, **given.settings)
+    if config.preset == "paper" and not config.image_encoder:  # Here nothing stands in for it.
+        config = dataclasses.replace(config, image_encoder="alexnet")
+    if not (encoders := catalogue.encoders(config, graph, context.feature_dir)):
+        print("This data and these settings need no frozen features.")
+        return
+    config = dataclasses.replace(config, modalities=tuple(encoders))
+    for modality, inputs in pipeline.prepare(config, graph, encoders, context).items():
+        modality.captions(graph, context)
+        print(f"{modality.name}: {inputs.present.sum():,} entities have features from {modality.encoder}")
+    print(f"Computed features are kept in {context.feature_dir}.")
 
 
 def reproduce(given: Given) -> None:
@@ -114,7 +125,7 @@ def reproduce(given: Given) -> None:
     graph, workdir = _graph(given), files.locate(given.workdir("reproduce"))
     runs = paper.run(graph, workdir, given.get("seeds", 1), given.settings, given.get("feature_dir"))
     for table in paper.tables(runs):
-        tables.show(table)
+        printing.show(table)
     print(paper.caveat(graph))
 
 

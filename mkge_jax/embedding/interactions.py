@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 
 from mkge_jax.embedding import similarity
+from mkge_jax.errors import UserError, require
 
 Relation = dict[str, jax.Array]
 """The parameters of one relation, or of many along leading axes."""
@@ -21,19 +22,52 @@ _Map = Callable[[jax.Array, Relation], jax.Array]
 
 @dataclasses.dataclass(frozen=True)
 class Interaction:
-    """
+    """A way to score a triple from its vectors. The functions must broadcast over leading axes.
+
     Attributes:
-        init: parameters from (key, number of relations, dim).
-        kinds: the similarity under `--norm=1` and under `--norm=2`.
+        init: from (key, number of relations, dim), a dict of arrays that each have a row for every relation.
+            An array named `vector` is the one that `--n3` and `--unit_ball` act on, and the one exported.
+        to_tail: from (head `[..., dim]`, relation), where the tail should be.
+        to_head: from (tail, relation), where the head should be. Only models without reciprocal relations use it.
+        similarity: `dot`, or `distance`, whose norm `--norm` chooses.
         project: moves an entity into the relation's own space, where it has one.
+        is_complex: whether a vector is all real parts and then all imaginary parts.
+        is_linear: whether the score is linear in `vector` and uses nothing else. Relations are then ranked faster.
+        name: stored with a model, and checked when the model is opened again.
     """
 
     init: Callable[[jax.Array, int, int], Relation]
     to_tail: _Map
-    to_head: _Map
-    kinds: tuple[str, str] = ("l1", "l2")
+    to_head: _Map | None = None
+    similarity: str = "dot"
     project: _Map | None = None
     is_complex: bool = False
+    is_linear: bool = False
+    name: str = "interaction"
+
+    def __post_init__(self) -> None:
+        if not (callable(self.init) and callable(self.to_tail)) or self.similarity not in ("dot", "distance"):
+            raise UserError('An Interaction needs the functions init and to_tail, and similarity="dot" or "distance".')
+
+    def kind(self, norm: int) -> str:
+        """The name of its similarity in `embedding.similarity`."""
+        if self.similarity == "dot":
+            return "dot"
+        if norm == 2:
+            return "l2"
+        return "modulus" if self.is_complex else "l1"
+
+    def into_ball(self, relation: Relation) -> Relation:
+        return {name: similarity.into_ball(array) if name == "vector" else array for name, array in relation.items()}
+
+    def factors(self, relation: Relation) -> list[jax.Array]:
+        """The arrays that N3 regularises."""
+        return [relation["vector"]] if "vector" in relation else []
+
+    def exported(self, table: Relation) -> jax.Array:
+        """One row for each relation: its `vector`, or else its first array."""
+        array = table.get("vector", next(iter(table.values())))
+        return array.reshape(len(array), -1)
 
 
 def _unit(x: jax.Array) -> jax.Array:
@@ -77,28 +111,54 @@ def _by_matrix(x: jax.Array, r: Relation) -> jax.Array:
     return similarity.into_ball(jnp.einsum("...i,...ij->...j", x, r["matrix"], precision="highest"))
 
 
-def _multiply(sign: int) -> _Map:
-    """The complex product with the relation (+1) or with its conjugate (-1)."""
-
-    def product(x: jax.Array, r: Relation) -> jax.Array:
-        a, b = jnp.split(x, 2, -1)
-        c, d = (jnp.cos(r["phase"]), jnp.sin(r["phase"])) if "phase" in r else jnp.split(r["vector"], 2, -1)
-        return jnp.concatenate([a * c - sign * b * d, b * c + sign * a * d], -1)
-
-    return product
+def _complex_product(x: jax.Array, real: jax.Array, imaginary: jax.Array) -> jax.Array:
+    x_real, x_imaginary = jnp.split(x, 2, -1)
+    return jnp.concatenate([x_real * real - x_imaginary * imaginary, x_imaginary * real + x_real * imaginary], -1)
 
 
-INTERACTIONS = {
+def _multiply(x: jax.Array, r: Relation) -> jax.Array:
+    return _complex_product(x, *jnp.split(r["vector"], 2, -1))
+
+
+def _multiply_by_conjugate(x: jax.Array, r: Relation) -> jax.Array:
+    real, imaginary = jnp.split(r["vector"], 2, -1)
+    return _complex_product(x, real, -imaginary)
+
+
+def _rotate(x: jax.Array, r: Relation) -> jax.Array:
+    return _complex_product(x, jnp.cos(r["phase"]), jnp.sin(r["phase"]))
+
+
+def _rotate_back(x: jax.Array, r: Relation) -> jax.Array:
+    return _complex_product(x, jnp.cos(r["phase"]), -jnp.sin(r["phase"]))
+
+
+_BUILT_IN = [
     # −‖h + r − t‖ (Bordes et al. 2013)
-    "transe": Interaction(_vectors, _add, _subtract),
+    Interaction(_vectors, _add, _subtract, "distance", name="transe"),
     # The same, on the relation's hyperplane (Wang et al. 2014)
-    "transh": Interaction(_hyperplanes, _add, _subtract, project=_onto_hyperplane),
+    Interaction(_hyperplanes, _add, _subtract, "distance", project=_onto_hyperplane, name="transh"),
     # The same, after the relation's matrix, within the unit ball (Lin et al. 2015)
-    "transr": Interaction(_matrices, _add, _subtract, project=_by_matrix),
+    Interaction(_matrices, _add, _subtract, "distance", project=_by_matrix, name="transr"),
     # Σ h r t (Yang et al. 2015)
-    "distmult": Interaction(_vectors, _scale, _scale, ("dot", "dot")),
+    Interaction(_vectors, _scale, _scale, is_linear=True, name="distmult"),
     # Re Σ h r t̄ (Trouillon et al. 2016)
-    "complex": Interaction(_vectors, _multiply(1), _multiply(-1), ("dot", "dot"), is_complex=True),
+    Interaction(_vectors, _multiply, _multiply_by_conjugate, is_complex=True, is_linear=True, name="complex"),
     # −‖h ∘ r − t‖ with every |rᵢ| = 1 (Sun et al. 2019)
-    "rotate": Interaction(_phases, _multiply(1), _multiply(-1), ("modulus", "l2"), is_complex=True),
-}
+    Interaction(_phases, _rotate, _rotate_back, "distance", is_complex=True, name="rotate"),
+]
+INTERACTIONS = {interaction.name: interaction for interaction in _BUILT_IN}
+
+
+def choose(chosen: str | Interaction, dim: int, reciprocal: bool) -> Interaction:
+    """The interaction that a setting names or is, if it suits the other settings."""
+    if isinstance(chosen, str):
+        if chosen not in INTERACTIONS:
+            raise UserError(f"--interaction={chosen} must be one of {', '.join(INTERACTIONS)}.")
+        chosen = INTERACTIONS[chosen]
+    require(chosen, Interaction, "interaction", "a name or an mkge_jax.Interaction")
+    if chosen.is_complex and dim % 2:
+        raise UserError(f"--dim={dim} must be even for --interaction={chosen.name}.")
+    if chosen.to_head is None and not reciprocal:
+        raise UserError(f"Without reciprocal relations, the interaction {chosen.name!r} needs to_head.")
+    return chosen

@@ -1,15 +1,17 @@
-"""`score_fn`, and the parameters that it reads."""
+"""`score_fn` and `score_all`, and the parameters that they read."""
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, Literal
 
 import jax
 import jax.numpy as jnp
-from jax.sharding import PartitionSpec
+from jax.sharding import NamedSharding, PartitionSpec
 
-from mkge_jax.embedding.scorer import Scorer
-from mkge_jax.rules.evidence import Evidence
+from mkge_jax.embedding.scorer import Scorer, Views
+from mkge_jax.errors import UserError, require
+from mkge_jax.rules.evidence import Evidence, Tables
 
 Side = Literal["head", "tail"]
 
@@ -22,6 +24,7 @@ class Params:
     Attributes:
         views: `[entities, dim]` for each view that the score uses.
         relations: the interaction's arrays, with a row for each relation (two, if reciprocal).
+        evidence: the one-step rules and their links, if the model has them.
     """
 
     views: dict[str, Any]
@@ -37,20 +40,12 @@ class Params:
     def relation_count(self) -> int:
         return self.scorer.relation_count(self.relations)
 
-    def sides(self, side: Side | None) -> list[bool]:
-        """The directions whose mean is the score, as values of `for_head`."""
-        if not self.scorer.reciprocal:
-            return [False]
-        return [side == "head"] if side else [False, True]
+    def rows(self, ids: Any) -> Views:
+        return {name: table[ids] for name, table in self.views.items()}
 
-    def bonus(self, head: jax.Array, relation: jax.Array, tail: jax.Array, side: Side | None) -> jax.Array | float:
-        if not self.evidence:
-            return 0.0
-        bonuses = [
-            self.evidence.between(*((tail, relation, head) if h else (head, relation, tail)), h)
-            for h in self.sides(side)
-        ]
-        return sum(bonuses) / len(bonuses)
+    def apart(self) -> tuple["Params", Tables | None]:
+        """The vectors alone, and the rules as arrays: the form in which a compiled function takes them."""
+        return dataclasses.replace(self, evidence=None), self.evidence.tables if self.evidence else None
 
 
 def score_fn(params: Params, triples: jax.typing.ArrayLike, side: Side | None = None) -> jax.Array:
@@ -67,46 +62,125 @@ def score_fn(params: Params, triples: jax.typing.ArrayLike, side: Side | None = 
     Returns:
         `float32[...]`, NaN where an id is out of range.
     """
-    triples = jnp.asarray(triples)
-    if triples.shape[-1:] != (3,) or not jnp.issubdtype(triples.dtype, jnp.integer):
-        raise ValueError(f"triples must be integers of shape [..., 3], not {triples.dtype}{list(triples.shape)}.")
+    require(params, Params, "params", "model.params")
+    triples = _ids(triples, "triples")
+    if triples.shape[-1:] != (3,):
+        raise UserError(f"triples must be integers of shape [..., 3], not of shape {list(triples.shape)}.")
     if side not in (None, "head", "tail"):
-        raise ValueError(f'side must be "head", "tail" or None, not {side!r}.')
-    score = functools.partial(_score, side=side)
-    meshes = [jax.typeof(x).sharding.mesh for x in jax.tree.leaves((triples, params))]
-    if any(mesh.explicit_axes for mesh in [jax.sharding.get_abstract_mesh(), *meshes]):
-        # Under Explicit axes a gather must be told how to lay out its result. Let the compiler choose.
-        mesh = next((mesh for mesh in meshes if not mesh.empty), jax.sharding.get_abstract_mesh())
-        layout = jax.sharding.NamedSharding(
-            mesh, PartitionSpec(*tuple(jax.typeof(triples).sharding.spec)[: triples.ndim - 1])
-        )
-        return jax.sharding.auto_axes(score, axes=mesh.explicit_axes, out_sharding=layout)(params, triples)
-    return score(params, triples)
+        raise UserError(f'side must be "head", "tail" or None, not {side!r}.')
+    return _on_any_mesh(functools.partial(_score, side=side), params, triples, kept_axes=triples.ndim - 1)
+
+
+def score_all(
+    params: Params, anchors: jax.typing.ArrayLike, relations: jax.typing.ArrayLike, side: Side = "tail"
+) -> jax.Array:
+    """`score_fn` of every entity as the answer to each query, at the cost of a matrix product. It is pure too.
+
+    Args:
+        anchors: `int32[...]`, the given ends: heads if `side` is "tail", and tails if it is "head".
+        relations: `int32[...]`, or anything that broadcasts with `anchors`.
+
+    Returns:
+        `float32[..., entities]`, NaN for a query with an id out of range.
+    """
+    require(params, Params, "params", "model.params")
+    anchors, relations = _ids(anchors, "anchors"), _ids(relations, "relations")
+    if side not in ("head", "tail"):
+        raise UserError(f'side must be "head" or "tail", not {side!r}.')
+    try:
+        jnp.broadcast_shapes(anchors.shape, relations.shape)
+    except ValueError:
+        raise UserError(
+            f"anchors {list(anchors.shape)} and relations {list(relations.shape)} differ in shape."
+        ) from None
+    score = functools.partial(_score_all, for_head=side == "head")
+    return _on_any_mesh(score, params, anchors, relations, kept_axes=anchors.ndim)
+
+
+def _ids(given: Any, name: str) -> jax.Array:
+    try:
+        ids = jnp.asarray(given)
+    except (TypeError, ValueError):
+        raise UserError(f"{name} must be integers. `model.ids` turns labels into them.") from None
+    if not jnp.issubdtype(ids.dtype, jnp.integer):
+        raise UserError(f"{name} must be integers, not {ids.dtype}.")
+    return ids
+
+
+def _on_any_mesh(function: Callable[..., jax.Array], params: Params, *ids: jax.Array, kept_axes: int) -> jax.Array:
+    """Under Explicit axes a gather must be told how to lay out its result. This lets the compiler choose.
+
+    The result is laid out like the first `kept_axes` axes of the first ids.
+    """
+    arguments = (*params.apart(), *ids)
+    meshes = [jax.typeof(x).sharding.mesh for x in jax.tree.leaves((ids, params))] + [jax.sharding.get_abstract_mesh()]
+    explicit = [mesh for mesh in meshes if mesh.explicit_axes]
+    if not explicit:
+        return function(*arguments)
+    layout = NamedSharding(explicit[0], PartitionSpec(*tuple(jax.typeof(ids[0]).sharding.spec)[:kept_axes]))
+    return jax.sharding.auto_axes(function, axes=explicit[0].explicit_axes, out_sharding=layout)(*arguments)
+
+
+def _directions(scorer: Scorer, side: Side | None) -> list[bool]:
+    """The values of `for_head` whose scores are averaged."""
+    if not scorer.reciprocal:
+        return [False]
+    return [side == "head"] if side else [False, True]
 
 
 @functools.partial(jax.jit, static_argnames="side")
-def _score(params: Params, triples: jax.Array, side: Side | None) -> jax.Array:
+def _score(params: Params, rules: Tables | None, triples: jax.Array, side: Side | None) -> jax.Array:
     scorer, triples = params.scorer, triples.astype(jnp.int32)
     limits = jnp.array([params.entity_count, params.relation_count, params.entity_count])
-    valid = ((triples >= 0) & (triples < limits)).all(-1)
-    head, relation, tail = jnp.unstack(jnp.where(valid[..., None], triples, 0), axis=-1)
-    ends = [{name: table[ids] for name, table in params.views.items()} for ids in (head, tail)]
-    scores = [
-        scorer.score(ends[h], scorer.relation(params.relations, relation, h), ends[not h], h)
-        for h in params.sides(side)
-    ]
-    return jnp.where(valid, sum(scores) / len(scores) + params.bonus(head, relation, tail, side), jnp.nan)
+    is_valid = ((triples >= 0) & (triples < limits)).all(-1)
+    head, relation, tail = jnp.unstack(jnp.where(is_valid[..., None], triples, 0), axis=-1)
+    scores = []
+    for for_head in _directions(scorer, side):
+        anchor, answer = (tail, head) if for_head else (head, tail)
+        own_relation = scorer.relation(params.relations, relation, for_head)
+        score = scorer.score(params.rows(anchor), own_relation, params.rows(answer), for_head)
+        if rules:
+            score += rules.between(anchor, relation + for_head * params.relation_count, answer)
+        scores.append(score)
+    return jnp.where(is_valid, sum(scores) / len(scores), jnp.nan)
+
+
+@functools.partial(jax.jit, static_argnames="for_head")
+def _score_all(
+    params: Params, rules: Tables | None, anchors: jax.Array, relations: jax.Array, for_head: bool
+) -> jax.Array:
+    shape = jnp.broadcast_shapes(anchors.shape, relations.shape)
+    anchors, relations = (jnp.broadcast_to(ids, shape).ravel().astype(jnp.int32) for ids in (anchors, relations))
+    is_valid = (anchors >= 0) & (anchors < params.entity_count) & (relations >= 0) & (relations < params.relation_count)
+    anchors, relations = anchors * is_valid, relations * is_valid
+    scores = vector_scores(params, anchors, relations, for_head)
+    if rules:
+        scores += rules.for_all(anchors, relations + for_head * params.relation_count)
+    return jnp.where(is_valid[:, None], scores, jnp.nan).reshape(*shape, params.entity_count)
+
+
+def vector_scores(params: Params, anchors: jax.Array, relations: jax.Array, for_head: jax.Array | bool) -> jax.Array:
+    """`[queries, entities]`, without the rules."""
+    relation = params.scorer.relation(params.relations, relations, for_head)
+    return params.scorer.against_all(params.rows(anchors), relation, for_head, params.views)
 
 
 def relation_scores(params: Params, head: Any, tail: Any) -> jax.Array:
     """`[pairs, relations]`: `score_fn` of each pair under every relation. Tables on the host stay there."""
-    ends = [{name: table[ids] for name, table in params.views.items()} for ids in (head, tail)]
-    return _relation_scores(dataclasses.replace(params, views={}), ends, head, tail)
+    vectors, rules = params.apart()
+    ends = params.rows(head), params.rows(tail)
+    return _relation_scores(dataclasses.replace(vectors, views={}), rules, ends, (head, tail))
 
 
 @jax.jit
-def _relation_scores(params: Params, ends: list[dict[str, jax.Array]], head: jax.Array, tail: jax.Array) -> jax.Array:
-    scores = [params.scorer.over_relations(ends[h], params.relations, ends[not h], h) for h in params.sides(None)]
-    return jnp.stack(scores).mean(0) + params.bonus(
-        head[:, None], jnp.arange(params.relation_count), tail[:, None], None
-    )
+def _relation_scores(
+    params: Params, rules: Tables | None, ends: tuple[Views, Views], ids: tuple[jax.Array, jax.Array]
+) -> jax.Array:
+    scores, relations = [], jnp.arange(params.relation_count)
+    for for_head in _directions(params.scorer, None):
+        anchor, answer = (1, 0) if for_head else (0, 1)
+        score = params.scorer.over_relations(ends[anchor], params.relations, ends[answer], for_head)
+        if rules:
+            score += rules.between(ids[anchor][:, None], relations + for_head * len(relations), ids[answer][:, None])
+        scores.append(score)
+    return jnp.stack(scores).mean(0)

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from mkge_jax.config import Config
-from mkge_jax.embedding import similarity
-from mkge_jax.embedding.interactions import INTERACTIONS, Interaction, Relation
+from mkge_jax.embedding import interactions, similarity
+from mkge_jax.embedding.fusion import FUSED
+from mkge_jax.embedding.interactions import Interaction, Relation
+from mkge_jax.settings import STRUCTURE, ScoreSettings
 
-FUSED = "fused"
 Views = Mapping[str, jax.Array]
+"""Vectors `[..., dim]` by the name of their view."""
 
 
 class Term(NamedTuple):
@@ -21,47 +22,61 @@ class Term(NamedTuple):
     weight: float
 
 
-def terms(config: Config) -> tuple[Term, ...]:
+FUSED_TERM = Term(FUSED, FUSED, 1.0)
+
+
+def terms(settings: ScoreSettings) -> tuple[Term, ...]:
     """f = e(s,s) + μ·[e(s,d) + e(d,s) + e(d,d)] + η·[e(s,i) + e(i,s) + e(i,i)], or one term of fused views."""
-    if config.fusion == "sum":
-        return (Term(FUSED, FUSED, 1.0),)
-    s, d, i = "structure", "text", "image"
-    mu, eta = config.mu, config.eta
-    every = [(s, s, 1.0), (s, d, mu), (d, s, mu), (d, d, mu), (s, i, eta), (i, s, eta), (i, i, eta)]
-    return tuple(Term(*term) for term in every if set(term[:2]) <= set(config.modalities))
+    if settings.fusion == "sum":
+        return (FUSED_TERM,)
+    names, result = settings.modality_names, []
+    for name in names:
+        weight = settings.term_weight(name)
+        if name != STRUCTURE and STRUCTURE in names:
+            result += [Term(STRUCTURE, name, weight), Term(name, STRUCTURE, weight)]
+        result.append(Term(name, name, weight))
+    return tuple(result)
 
 
 @dataclasses.dataclass(frozen=True)
 class Scorer:
     """The form of a score, without its numbers.
 
+    The anchor is the end of a triple that a query gives, and `for_head` says that the head is asked for.
     Every term has its mirror image, so an anchor can take each term's first view whichever end it is.
     With `reciprocal`, the second half of the relation table answers head queries as if they were tail queries.
     """
 
-    name: str
+    interaction: Interaction
     norm: int
     terms: tuple[Term, ...]
     reciprocal: bool
 
     @classmethod
-    def of(cls, config: Config) -> "Scorer":
-        return cls(config.interaction, config.norm, terms(config), config.reciprocal)
-
-    @property
-    def interaction(self) -> Interaction:
-        return INTERACTIONS[self.name]
+    def of(cls, settings: ScoreSettings) -> "Scorer":
+        interaction = interactions.choose(settings.interaction, settings.dim, settings.reciprocal)
+        return cls(interaction, settings.norm, terms(settings), settings.reciprocal)
 
     @property
     def kind(self) -> str:
-        return self.interaction.kinds[self.norm - 1]
+        return self.interaction.kind(self.norm)
 
     @property
     def views(self) -> list[str]:
         return sorted({term.head for term in self.terms})
 
+    @property
+    def is_matrix_product(self) -> bool:
+        """Whether one matrix product scores queries of any relations against shared candidates."""
+        return self.kind in ("dot", "l2") and not self.interaction.project
+
+    @property
+    def directions(self) -> int:
+        """The rows that each relation has in the relation table."""
+        return 2 if self.reciprocal else 1
+
     def relation_count(self, table: Mapping[str, jax.Array]) -> int:
-        return len(next(iter(table.values()))) // (1 + self.reciprocal)
+        return len(next(iter(table.values()))) // self.directions
 
     def relation(self, table: Relation, ids: jax.Array, for_head: jax.Array | bool) -> Relation:
         rows = ids + for_head * self.relation_count(table) if self.reciprocal else ids
@@ -72,11 +87,11 @@ class Scorer:
 
     def query(self, anchor: jax.Array, relation: Relation, for_head: jax.Array | bool) -> jax.Array:
         """Where the other end should be."""
-        x = self.project(anchor, relation)
-        if self.reciprocal or for_head is False:
-            return self.interaction.to_tail(x, relation)
-        backward = jnp.expand_dims(for_head, -1)
-        return jnp.where(backward, self.interaction.to_head(x, relation), self.interaction.to_tail(x, relation))
+        projected = self.project(anchor, relation)
+        tail = self.interaction.to_tail(projected, relation)
+        if self.reciprocal or for_head is False or self.interaction.to_head is None:
+            return tail
+        return jnp.where(jnp.expand_dims(for_head, -1), self.interaction.to_head(projected, relation), tail)
 
     def queries(self, anchor: Views, relation: Relation, for_head: jax.Array | bool) -> Views:
         return {view: self.query(anchor[view], relation, for_head) for view in self.views}
@@ -100,18 +115,31 @@ class Scorer:
         shared = jax.tree.map(lambda array: array[0], relation)
         return {view: self.project(x.T, shared).T for view, x in columns.items()}
 
-    def against(self, queries: Views, candidates: Views, precision: str | None = "highest") -> jax.Array:
+    def against(self, queries: Views, candidates: Views) -> jax.Array:
         """`[queries, candidates]` scores, from the results of `queries` and `candidates`."""
         return self.weigh(
-            [similarity.crossed(self.kind, queries[t.head], candidates[t.tail], precision) for t in self.terms]
+            [similarity.crossed(self.kind, queries[term.head], candidates[term.tail]) for term in self.terms]
         )
+
+    def against_all(self, anchors: Views, relation: Relation, for_head: jax.Array | bool, tables: Views) -> jax.Array:
+        """`[queries, entities]` scores for queries of any relations, against `[entities, d]` tables."""
+        columns = {view: tables[view].T for view in self.views}
+        queries = self.queries(anchors, relation, for_head)
+        if not self.interaction.project:
+            return self.against(queries, columns)
+
+        def for_one_query(own: tuple[Views, Relation]) -> jax.Array:
+            query, its_relation = jax.tree.map(lambda array: array[None], own)
+            return self.against(query, self.candidates(columns, its_relation))[0]
+
+        return jax.lax.map(for_one_query, (queries, relation))
 
     def over_relations(self, anchor: Views, table: Relation, other: Views, for_head: bool) -> jax.Array:
         """`[pairs, relations]` scores."""
         every = self.relation(table, jnp.arange(self.relation_count(table)), for_head)
-        if self.kind != "dot":
-            return jax.vmap(lambda r: self.score(anchor, r, other, for_head), out_axes=1)(every)
-        # A bilinear score is linear in the relation, so its gradient is a query for the relation.
-        origin = jnp.zeros_like(anchor[self.views[0]])
-        query = jax.grad(lambda r: self.score(anchor, {"vector": r}, other, for_head).sum())(origin)
+        if not self.interaction.is_linear:
+            return jax.vmap(lambda relation: self.score(anchor, relation, other, for_head), out_axes=1)(every)
+        # The gradient of a score that is linear in the relation is a query for the relation.
+        origin = jnp.zeros((len(anchor[self.views[0]]), every["vector"].shape[-1]))
+        query = jax.grad(lambda vector: self.score(anchor, {"vector": vector}, other, for_head).sum())(origin)
         return jnp.matmul(query, every["vector"].T, precision="highest")

@@ -35,11 +35,15 @@ def paired(kind: str, query: jax.Array, candidate: jax.Array) -> jax.Array:
     return -jnp.sum(jnp.abs(gap) if kind == "l1" else moduli(gap), -1)
 
 
-def crossed(kind: str, queries: jax.Array, columns: jax.Array, precision: str | None) -> jax.Array:
-    """`[queries, d]` with `[d, candidates]` to `[queries, candidates]`."""
+def crossed(kind: str, queries: jax.Array, columns: jax.Array) -> jax.Array:
+    """`[queries, d]` with `[d, candidates]` to `[queries, candidates]`, in float32 on every device.
+
+    Left to themselves, GPUs and TPUs multiply in fewer bits. `paired` would then score an answer otherwise than this
+    scores its rivals, and under L2, where the three sums below cancel, a small distance would be all rounding.
+    """
     if kind in ("l1", "modulus"):
         return -jax.vmap(_distances, (None, 0, None))(kind, queries, columns)
-    products = jnp.matmul(queries, columns, precision=precision)
+    products = jnp.matmul(queries, columns, precision="highest")
     if kind == "dot":
         return products
     return -safe_sqrt(jnp.sum(queries**2, 1)[:, None] - 2 * products + jnp.sum(columns**2, 0))

@@ -14,7 +14,7 @@ from mkge_jax.errors import UserError
 from mkge_jax.experiments import published
 from mkge_jax.graph.graph import Graph
 from mkge_jax.progress import log
-from mkge_jax.report.tables import Table
+from mkge_jax.report.printing import Table
 
 MODELS: dict[str, dict[str, Any]] = {
     "TransE": {"modalities": ("structure",)},

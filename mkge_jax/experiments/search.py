@@ -64,7 +64,9 @@ def tune(
     def objective(trial: Any) -> float:
         tried = {name: trial.suggest_categorical(name, values) for name, values in choices.items()}
         try:
-            result = pipeline.train(dataclasses.replace(base, **tried), graph, feature_dir=feature_dir, split=None)
+            result = pipeline.train(
+                dataclasses.replace(base, **tried, rerank=False), graph, feature_dir=feature_dir, split=None
+            )
         except NonFiniteError:
             return 0.0
         mrr = max(mrr for _, mrr in result.history.validations)
@@ -76,7 +78,7 @@ def tune(
         study = optuna.create_study(
             storage=f"sqlite:///{folder.path}/study.db", study_name="mkge", direction="maximize", load_if_exists=True
         )
-        subject = {"settings": as_flags(dataclasses.asdict(base)), "space": choices, "data": graph.fingerprint()}
+        subject = {"settings": as_flags(base.to_json()), "space": choices, "data": graph.fingerprint()}
         if changed := [part for part, value in subject.items() if study.user_attrs.get(part, value) != value]:
             raise UserError(
                 f"{folder.path} holds a study with other {' and '.join(changed)}. Choose another --workdir."

@@ -11,6 +11,10 @@ class Inputs(NamedTuple):
     values: np.ndarray
     present: np.ndarray
 
+    @classmethod
+    def absent(cls, count: int) -> "Inputs":
+        return cls(np.zeros((count, 0), np.int8), np.zeros(count, bool))
+
     def select(self, rows: np.ndarray | slice) -> "Inputs":
         return Inputs(self.values[rows], self.present[rows])
 
@@ -19,3 +23,14 @@ class Inputs(NamedTuple):
         width = max(self.values.shape[1], other.values.shape[1])
         values = [np.pad(x.values, ((0, 0), (0, width - x.values.shape[1]))) for x in (self, other)]
         return Inputs(np.concatenate(values), np.concatenate([self.present, other.present]))
+
+    def overlaid(self, entities: np.ndarray, other: "Inputs", count: int) -> "Inputs":
+        """Extended to `count` rows, with those of `entities` replaced by the rows that `other` has."""
+        width = max(self.values.shape[1], other.values.shape[1])
+        result = Inputs(np.zeros((count, width), np.result_type(self.values, other.values)), np.zeros(count, bool))
+        result.values[: len(self.present), : self.values.shape[1]] = self.values
+        result.present[: len(self.present)] = self.present
+        replaced = entities[other.present]
+        result.values[replaced], result.present[replaced] = 0, True
+        result.values[replaced, : other.values.shape[1]] = other.values[other.present]
+        return result

@@ -2,16 +2,16 @@
 
 import dataclasses
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from mkge_jax.errors import UserError
 
 
-def keys(*arrays: np.ndarray) -> list[np.ndarray]:
-    """One `int64` for each row of each array, equal exactly where the rows are equal."""
-    sizes = [int(size) + 1 for size in np.max([a.max(0, initial=0) for a in arrays], axis=0)]
+def keys(*arrays: np.ndarray, sizes: Sequence[int] = ()) -> list[np.ndarray]:
+    """One `int64` for each row of each array, equal exactly where the rows are. `sizes` may bound the columns."""
+    sizes = sizes or [int(size) + 1 for size in np.max([a.max(0, initial=0) for a in arrays], axis=0)]
     if math.prod(sizes) >= 2**63:
         raise UserError("The graph is too large: entities² × relations must stay below 2⁶³.")
     return [np.asarray(np.ravel_multi_index(tuple(array.T), sizes)) for array in arrays]
@@ -35,10 +35,24 @@ def spans(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return owner, np.arange(len(owner)) + (starts - (np.cumsum(counts) - counts))[owner]
 
 
-def batches(groups: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """Places in `groups`, at most `size` at a time and each time of one group."""
-    order = np.argsort(groups, kind="stable")
-    for rows in np.split(order, np.flatnonzero(np.diff(groups[order])) + 1):
+def groups(labels: np.ndarray) -> list[np.ndarray]:
+    """For each value in `labels`, from the lowest, the places that hold it."""
+    order = np.argsort(labels, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
+
+
+def by_role(triples: np.ndarray, relations: int) -> np.ndarray:
+    """Each triple from both ends, as (anchor, role, answer): all tail queries, and then all head queries.
+
+    A role is a relation in one direction. Asking for a tail it is the relation's number, and asking for a head it is
+    that plus `relations`.
+    """
+    return np.concatenate([triples, triples[:, ::-1] + np.array([0, relations, 0], triples.dtype)])
+
+
+def batches(labels: np.ndarray, size: int) -> Iterator[np.ndarray]:
+    """Places in `labels`, at most `size` at a time and each time with one label."""
+    for rows in groups(labels):
         for start in range(0, len(rows), size):
             yield rows[start : start + size]
 
@@ -90,3 +104,31 @@ def fan_out(triples: np.ndarray, relations: int) -> tuple[np.ndarray, np.ndarray
 
     facts = count(triples)
     return facts / count(distinct(triples[:, [0, 1]])), facts / count(distinct(triples[:, [2, 1]]))
+
+
+def run_starts(values: np.ndarray) -> np.ndarray:
+    """Where each run of equal values begins."""
+    is_start = np.ones(len(values), bool)
+    is_start[1:] = values[1:] != values[:-1]
+    return np.flatnonzero(is_start)
+
+
+def find(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The place of each wanted value, and whether it is there. The place of an absent one is some valid place, or 0."""
+    if not len(ascending):
+        return np.zeros(wanted.shape, np.intp), np.zeros(wanted.shape, bool)
+    places = np.minimum(ascending.searchsorted(wanted), len(ascending) - 1)
+    return places, ascending[places] == wanted
+
+
+def place_in_run(owner: np.ndarray) -> np.ndarray:
+    """For equal values that stand together, 0, 1, 2 and so on within each run."""
+    starts = run_starts(owner)
+    return np.arange(len(owner)) - np.repeat(starts, np.diff(starts, append=len(owner)))
+
+
+def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct values in order, and the place of each value among them. Sorting is faster here than `np.unique`."""
+    ascending = np.sort(values)
+    unique = ascending[run_starts(ascending)]
+    return unique, unique.searchsorted(values)

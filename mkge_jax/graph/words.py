@@ -1,5 +1,6 @@
 """Splitting descriptions into words."""
 
+import re
 import unicodedata
 
 import regex
@@ -16,12 +17,19 @@ STOP_WORDS = frozenset(
 
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー]"
 _WORD = regex.compile(rf"(?V1)((?:{_UNSPACED}\p{{M}}*)+)|[[\p{{L}}\p{{N}}\p{{M}}]--{_UNSPACED}]+")
+_ASCII_WORD = re.compile("[a-z0-9]+")
+
+
+def folded(text: str) -> str:
+    return unicodedata.normalize("NFKC", text).lower()
 
 
 def split(text: str) -> list[str]:
     """Lower-case words. Scripts without spaces give single characters, which a window joins again."""
+    if text.isascii():
+        return _ASCII_WORD.findall(text.lower())
     result: list[str] = []
-    for match in _WORD.finditer(unicodedata.normalize("NFKC", text).lower()):
+    for match in _WORD.finditer(folded(text)):
         result += regex.findall(r"\X", match[1]) if match[1] else [match[0]]
     return result
 

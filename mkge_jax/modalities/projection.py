@@ -1,25 +1,64 @@
-"""From frozen features to entity space."""
+"""Modalities whose inputs are fixed features, which a matrix and an MLP carry into entity space."""
 
-import flax.linen as nn
+import dataclasses
+
 import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities.protocol import Modality, Weights
+
+_MEASURED_ROWS = 100_000
 
 
-class Projection(nn.Module):
-    """Equation 5's matrix M, beside an MLP if `hidden` is not 0.
+@dataclasses.dataclass(frozen=True, eq=False)
+class Projected(Modality):
+    """Equation 5's matrix M, beside an MLP of width `hidden` if that is not 0. A subclass adds `prepare`.
 
     Features are first centred and scaled by two constants, which are set from the trained entities and
     have no gradient. Output starts small, on the scale of the structure vectors that it joins.
     """
 
-    dim: int
     hidden: int
+    dropout: float
+    stream = 0
+    """Tells this modality's random start from the others'."""
 
-    @nn.compact
-    def __call__(self, features: jax.Array, keep: jax.Array | float = 1.0) -> jax.Array:
-        centre = self.param("centre", nn.initializers.zeros, features.shape[-1:])
-        scale = self.param("scale", nn.initializers.ones, ())
-        x = (features - jax.lax.stop_gradient(centre)) * jax.lax.stop_gradient(scale) * keep
-        y = nn.Dense(self.dim, use_bias=False, name="matrix")(x)
-        if self.hidden:
-            y += nn.Dense(self.dim, use_bias=False, name="outer")(nn.relu(nn.Dense(self.hidden, name="inner")(x)))
-        return 0.1 * y
+    def init(self, key: jax.Array, values: np.ndarray, dim: int) -> Weights:
+        from mkge_jax.modalities.layers import Projection
+
+        example = jnp.zeros(values.shape[1:])
+        return {self.name: Projection(dim, self.hidden).init(jax.random.fold_in(key, self.stream), example)["params"]}
+
+    def start(self, inputs: Inputs) -> Weights:
+        """Brings features to a variance of 1. The paper's M is linear, so without an MLP they are not centred."""
+        entities = np.flatnonzero(inputs.present)
+        stride = -(-len(entities) // _MEASURED_ROWS)
+        sample = inputs.values[entities[::stride]].astype(np.float64)
+        centre = sample.mean(0) if self.hidden and len(sample) > 1 else np.zeros(sample.shape[1])
+        spread = np.sqrt(np.mean((sample - centre) ** 2))
+        scale = 1 / spread if spread > 1e-12 else 1
+        return {self.name: {"centre": centre.astype(np.float32), "scale": np.array(scale, np.float32)}}
+
+    def apply(self, params: Weights, values: jax.Array, keys: jax.Array | None = None) -> jax.Array:
+        from mkge_jax.modalities.layers import Projection
+
+        own = params[self.name]
+        kept = 1.0 if keys is None else dropout_mask(keys, values.shape[-1], self.dropout)
+        module = Projection(own["matrix"]["kernel"].shape[1], self.hidden)
+        return jnp.asarray(module.apply({"params": own}, values, kept))
+
+
+def dropout_mask(keys: jax.Array, width: int, rate: float) -> jax.Array | float:
+    """`[entities, width]`: 0 for a dropped feature, and for a kept one the factor that restores the mean.
+
+    Random bits are costly, so each feature gets one byte of them, and the rate is rounded to 256ths.
+    """
+    threshold = min(round(256 * rate), 255)
+    if threshold == 0:
+        return 1.0
+    word_count = -(-width // 4)
+    words = jax.vmap(lambda key: jax.random.bits(jax.random.fold_in(key, 2**30), (word_count,), jnp.uint32))(keys)
+    random_bytes = jnp.concatenate([(words >> shift) & 255 for shift in (0, 8, 16, 24)], axis=1)[:, :width]
+    return (random_bytes >= threshold) * (256 / (256 - threshold))

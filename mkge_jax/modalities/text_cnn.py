@@ -1,76 +1,97 @@
-"""Equations 1 to 4: one convolution over windows of words, tanh, and the maximum over positions."""
+"""Text through the paper's Text-CNN (equations 1 to 4), whose word vectors are trained too."""
 
-from typing import NamedTuple
+import dataclasses
+import hashlib
+from collections.abc import Callable, Sequence
+from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mkge_jax.graph.graph import Graph
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities import vocabulary
+from mkge_jax.modalities.protocol import Context, Modality, Weights
+from mkge_jax.settings import EncoderSettings
 
-class Packed(NamedTuple):
-    """Descriptions laid end to end, so that no work goes to padding.
+_NO_ROW = 2**30
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TextCnn(Modality):
+    """An entity's input is its word ids, padded at the end with 0. Word `i` of `words` has id `i + 1`.
 
     Attributes:
-        words: the word id at each place, 0 where unused.
-        owner: the description at each place.
-        position: each place's position in its description.
-        lengths: the words of each description.
+        pretrained: vectors to start from, with NaN for a word that has none.
+        places: in training, the words that a batch has room for. In the rare step that has more, the last
+            descriptions, which belong to negatives, lose words.
     """
 
-    words: jax.Array
-    owner: jax.Array
-    position: jax.Array
-    lengths: jax.Array
+    settings: EncoderSettings
+    words: Sequence[str]
+    pretrained: np.ndarray | None = None
+    places: int = 0
+    name = "text"
+    tables = ("words",)
 
+    @classmethod
+    def for_graph(cls, settings: EncoderSettings, graph: Graph) -> "TextCnn":
+        return cls(settings, *vocabulary.build(graph.texts, graph.trained, settings.max_words, settings.word_vectors))
 
-def pack(tokens: jax.Array, places: int) -> Packed:
-    """Packs `[descriptions, length]` ids, padded at the end with 0. Words beyond `places` are cut."""
-    ends = jnp.minimum(jnp.cumsum((tokens > 0).sum(1)), places)
-    lengths = jnp.diff(ends, prepend=0)
-    owner = jnp.repeat(jnp.arange(len(tokens)), lengths, total_repeat_length=places)
-    position = jnp.arange(places) - (ends - lengths)[owner]
-    words = jnp.where(position < lengths[owner], tokens.at[owner, position].get(mode="clip"), 0)
-    return Packed(words, owner, position, lengths)
+    @property
+    def by_word(self) -> bool:
+        """Whether a batch has so many words that it is cheaper to work through the vocabulary."""
+        return len(self.words) + 1 < self.places
 
+    def prepare(self, graph: Graph, context: Context) -> Inputs:
+        inputs = vocabulary.encode(graph.texts, self.words, self.settings.max_words)
+        context.digests["vocabulary"] = hashlib.sha256(inputs.values.tobytes()).hexdigest()[:16]
+        return inputs
 
-class TextCNN(nn.Module):
-    """Word vectors to `[descriptions, dim]`, zero for a description with no words.
+    def init(self, key: jax.Array, values: np.ndarray, dim: int) -> Weights:
+        from mkge_jax.modalities import layers
 
-    `vectors` has a row for each place, or, where that is fewer, for each word: then `by_word` is set.
+        width = self.settings.word_dim if self.pretrained is None else self.pretrained.shape[1]
+        example = jnp.zeros((1, width)), layers.pack(jnp.ones((1, 1), jnp.int32), 1)
+        return {
+            "words": 0.02 * jax.random.normal(jax.random.fold_in(key, 2), (len(self.words) + 1, width)),
+            "text": layers.TextCNN(dim, self.settings.windows).init(jax.random.fold_in(key, 3), *example)["params"],
+        }
 
-    The window sizes share `dim` between them. A description shorter than a window is extended with zeros;
-    any other window that overhangs its description is left out of the maximum.
-    """
+    def start(self, inputs: Inputs) -> Weights:
+        return {} if self.pretrained is None else {"words": np.pad(self.pretrained, ((1, 0), (0, 0)))}
 
-    dim: int
-    windows: tuple[int, ...]
+    def carried_over(self, earlier: Modality, params: Weights) -> Weights:
+        if not isinstance(earlier, TextCnn):
+            return {}
+        row = {word: number for number, word in enumerate(earlier.words, 1)}
+        table = np.concatenate([params["words"], np.full_like(params["words"][:1], np.nan)])
+        return {"words": table[[0, *(row.get(word, -1) for word in self.words)]], "text": params["text"]}
 
-    @nn.compact
-    def __call__(self, vectors: jax.Array, packed: Packed, by_word: bool = False) -> jax.Array:
-        remaining = (packed.lengths[packed.owner] - packed.position)[:, None]
-        starts = (packed.position == 0)[:, None] & (remaining > 0)
-        pooled = []
-        for number, filters in enumerate(map(len, np.array_split(range(self.dim), len(self.windows)))):
-            size = self.windows[number]
-            shape = (size, vectors.shape[-1], filters)
-            kernel = self.param(f"kernel{number}", nn.initializers.lecun_normal(), shape)
-            bias = self.param(f"bias{number}", nn.initializers.zeros, (filters,))
-            sums = jnp.zeros(())
-            for k in range(size):
-                product = vectors @ kernel[k]
-                ahead = product.at[jnp.roll(packed.words, -k)].get(mode="clip") if by_word else jnp.roll(product, -k, 0)
-                sums += jnp.where(remaining > k, ahead, 0)
-            sums = jnp.where(starts | (remaining >= size), sums, -jnp.inf)
-            pooled.append(_segment_max(sums, packed.owner, len(packed.lengths)) + bias)
-        # tanh rises, so it can follow the maximum and run once for each description.
-        return jnp.where(packed.lengths[:, None] > 0, jnp.tanh(jnp.concatenate(pooled, axis=1)), 0)
+    def for_batches(self, inputs: Inputs, room: Callable[[np.ndarray], int]) -> "TextCnn":
+        return dataclasses.replace(self, places=room((inputs.values > 0).sum(1)))
 
+    def rows(self, values: jax.Array) -> dict[str, jax.Array]:
+        ids = self._packed(values).words
+        if self.by_word:
+            ids = jnp.full(len(self.words) + 1, _NO_ROW).at[ids].set(ids)
+        return {"words": ids}
 
-def _segment_max(values: jax.Array, owner: jax.Array, count: int) -> jax.Array:
-    """Finds the winning places and then reads them, which has a far cheaper gradient than `segment_max`."""
-    fixed = jax.lax.stop_gradient(values)
-    top = jax.ops.segment_max(fixed, owner, count, indices_are_sorted=True)
-    places = jnp.where(fixed < top[owner], len(values) - 1, jnp.arange(len(values))[:, None])
-    first = jax.ops.segment_min(places, owner, count, indices_are_sorted=True)
-    return jnp.take_along_axis(values, first, axis=0, mode="clip")
+    def apply(self, params: Weights, values: jax.Array, keys: jax.Array | None = None) -> jax.Array:
+        from mkge_jax.modalities import layers
+
+        windows = self.settings.windows
+        dim = sum(len(params["text"][f"bias{number}"]) for number in range(len(windows)))
+        module = layers.TextCNN(dim, windows)
+        return jnp.asarray(
+            module.apply({"params": params["text"]}, params["words"], self._packed(values), self.by_word)
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {"vocabulary": list(self.words)}
+
+    def _packed(self, values: jax.Array) -> Any:
+        from mkge_jax.modalities import layers
+
+        return layers.pack(values, self.places or values.size)

@@ -1,1 +1,1 @@
-"""What a model is: views of entities, an interaction, and the score that joins them."""
+"""A trained model, and its file."""

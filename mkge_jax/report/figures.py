@@ -55,7 +55,7 @@ def entity_map(model: Model, graph: Graph) -> list[dict[str, Any]]:
     plane = 40 + (plane - plane.min(0)) / np.maximum(np.ptp(plane, axis=0), 1e-12) * (np.array(_MAP_SIZE) - 80)
     points, taken = [], np.zeros((0, 2))
     for entity, place in zip(chosen.tolist(), plane, strict=True):
-        label = model.names[entity] or model.entities[entity]
+        label = model.graph.names[entity] or model.entities[entity]
         point = {"x": round(place[0]), "y": round(place[1]), "title": label}
         if (np.abs(taken - place) / (1.3, 0.9) >= _CELL).any(1).all():
             taken = np.vstack([taken, place])

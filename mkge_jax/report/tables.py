@@ -1,15 +1,14 @@
 """Results as tables of text, which the terminal and the HTML report both show."""
 
-import csv
-import re
-import sys
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from mkge_jax import files
+from mkge_jax.progress import some
+from mkge_jax.report.printing import Table
 
 VIEW_TITLES = {
-    "default": "default (the model's score)",
+    "default": "default (what predict gives)",
+    "score_fn": "score_fn alone",
     "SR": "SR  structure",
     "TR": "TR  text",
     "IR": "IR  image",
@@ -17,15 +16,6 @@ VIEW_TITLES = {
     "SIR": "SIR structure + image",
 }
 _FIGURES = ("MR", "MRR", "Hits@1", "Hits@3", "Hits@10")
-
-
-class Table(NamedTuple):
-    """The first `labels` columns are text, and the rest are figures."""
-
-    title: str
-    header: Sequence[str]
-    rows: Sequence[Sequence[str]]
-    labels: int = 1
 
 
 def _figures(metrics: Mapping[str, float], names: Sequence[str] = _FIGURES) -> list[str]:
@@ -36,23 +26,45 @@ def _figures(metrics: Mapping[str, float], names: Sequence[str] = _FIGURES) -> l
 
 
 def results(metrics: Mapping[str, Any]) -> Table:
-    rows = [[VIEW_TITLES[view], *_figures(m["filtered"])] for view, m in metrics["link_prediction"].items()]
+    views = dict(metrics["link_prediction"])
+    if views["score_fn"] == views["default"]:
+        del views["score_fn"]
+    rows = [[VIEW_TITLES[view], *_figures(own["filtered"])] for view, own in views.items()]
+    rows.append(["the most frequent answer", *_figures(metrics["most_frequent"]["filtered"])])
     for name, part in metrics["slices"].items():
         if part["triples"]:
             rows.append([f"{name.replace('_', ' ')} ({part['triples']:,} triples)", *_figures(part["filtered"])])
     rows.append(["relation prediction", *_figures(metrics["relation_prediction"]["filtered"])])
-    return Table(f"Filtered ranks of {metrics['triples']:,} {metrics['split']} triples", ["", *_FIGURES], rows)
+    note = "MRR is the mean of 1 / rank of the hidden answer: 1 if it is always first, and 0.5 if always second."
+    if judged := metrics["classification"]:
+        note += " Accuracy on {true:,} true and {false:,} false triples: {accuracy:.3f}.".format(**judged)
+    return Table(
+        f"Filtered ranks of {metrics['triples']:,} {metrics['split']} triples", ["", *_FIGURES], rows, note=note
+    )
+
+
+def confidence(metrics: Mapping[str, Any]) -> list[Table]:
+    """No table where confidence could not be measured."""
+    if not (measured := metrics["confidence"]):
+        return []
+    rows = [
+        [f"{level} or more", f"{own['suggestions']:,}", "" if own["precision"] is None else f"{own['precision']:.0%}"]
+        for level, own in measured["at_least"].items()
+    ]
+    note = "Counts are estimated for all queries, also those with no hidden answer."
+    if measured["calibration_error"] is not None:
+        note += f" Above 0.1, confidence is off by {measured['calibration_error']:.3f} on average."
+    return [Table("Suggestions that are test facts", ["confidence", "suggestions", "precision"], rows, note=note)]
 
 
 def by_relation(metrics: Mapping[str, Any]) -> Table:
-    shown = ("MRR", "Hits@10")
+    shown, sides = ("MRR", "Hits@1", "Hits@10"), ("head", "tail")
     ordered = sorted(metrics["per_relation"].items(), key=lambda item: -item[1]["triples"])
     rows = [
-        [label, f"{m['triples']:,}", *_figures(m["head"], shown), *_figures(m["tail"], shown)] for label, m in ordered
+        [label, f"{own['triples']:,}", *(cell for side in sides for cell in _figures(own[side], shown))]
+        for label, own in ordered
     ]
-    return Table(
-        "By relation", ["", "triples", *(f"{side} {name}" for side in ("head", "tail") for name in shown)], rows
-    )
+    return Table("By relation", ["", "triples", *(f"{side} {name}" for side in sides for name in shown)], rows)
 
 
 def data(summary: Mapping[str, Any]) -> list[Table]:
@@ -65,11 +77,15 @@ def data(summary: Mapping[str, Any]) -> list[Table]:
         ["entities", f"{entities:,}"],
         ["  with text", share(summary["with_text"], entities)],
         ["  with images", f"{share(summary['with_images'], entities)}, from {summary['pictures']:,} files"],
+        ["  with numbers", f"{share(summary['with_numbers'], entities)}, in {len(summary['attributes']):,} attributes"],
+        ["  of a kind", f"{share(sum(summary['kinds'].values()), entities)} {some(list(summary['kinds']))}"],
         ["  with no training triple", share(summary["unseen_entities"], entities)],
         ["relations", f"{summary['relations']:,}"],
         *([f"{split} triples", f"{count:,}"] for split, count in summary["triples"].items()),
         ["  given away by an inverse in train", share(summary["leakage"]["inverse"], test)],
         ["  given away by symmetry in train", share(summary["leakage"]["symmetric"], test)],
+        ["loops, from an entity to itself", f"{summary['loops']:,}"],
+        ["false triples", f"{sum(summary['false_triples'].values()):,}"],
         ["duplicate triples", f"{summary['duplicates']:,}"],
         ["valid or test triples taken out of train", f"{summary['overlap_removed']:,}"],
     ]
@@ -80,34 +96,3 @@ def data(summary: Mapping[str, Any]) -> list[Table]:
         Table("Relations", ["", "type", "train triples"], types, 2),
         *(t for t in lists if t.rows),
     ]
-
-
-def show(table: Table) -> None:
-    """Prints to standard output. In a pipe there are no colours, and no lines are wrapped."""
-    import rich.box
-    import rich.console
-    import rich.table
-    from rich.text import Text
-
-    console = rich.console.Console(width=None if sys.stdout.isatty() else 10_000, highlight=False)
-    drawn = rich.table.Table(box=rich.box.SIMPLE_HEAD, show_header=bool(table.header), show_edge=False, pad_edge=False)
-    for number, name in enumerate(table.header or [""] * len(table.rows[0])):
-        drawn.add_column(Text(name), justify="left" if number < table.labels else "right", overflow="fold")
-    for row in table.rows:
-        drawn.add_row(*(Text(re.sub(r"[\x00-\x1f\x7f]", " ", cell)) for cell in row))
-    with console.capture() as capture:
-        console.print(Text(table.title, "bold"), drawn)
-    print("\n".join(line.rstrip() for line in capture.get().splitlines()) + "\n")
-
-
-def show_records(records: Sequence[Mapping[str, Any]], fields: Sequence[str], style: str) -> None:
-    """Prints `tsv`, with exact labels, or `csv`, for spreadsheets.
-
-    In CSV, an apostrophe goes before any label that a spreadsheet would take for a formula or a number.
-    """
-    rows = [fields, *([str(v).lower() if isinstance(v, bool) else v for v in (r[f] for f in fields)] for r in records)]
-    if style == "tsv":
-        print("\n".join(map(files.tsv_line, rows)))
-    else:
-        guarded = ([f"'{c}" if isinstance(c, str) and re.match(r"[\s=+\-@.\d]", c) else c for c in row] for row in rows)
-        csv.writer(sys.stdout, lineterminator="\n").writerows(guarded)

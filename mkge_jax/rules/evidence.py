@@ -1,53 +1,49 @@
-"""A bonus for candidates that are linked to the anchor: by a training triple, a mention or shared neighbours.
+"""The bonus that one-step rules add to a score: that of the best rule among the links between the two ends.
 
-It supplies what vectors learn poorly: inverse and symmetric relations, and "a beagle is a *hound* that…".
-This file looks bonuses up, on the host and in JAX. `links.py` finds the links and what each is worth.
+A triple between two entities says more than a mention, so where there is one, mentions do not count. An entity as
+its own answer gets `BARRED`, unless loops are usual for the relation. The bonus is looked up in two forms that must
+agree: as lists on the host, for ranking, and in JAX, for `score_fn`.
 """
 
-import dataclasses
 import functools
 import hashlib
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.graph import triples
+from mkge_jax.rules import one_step
+from mkge_jax.rules.links import Links
+from mkge_jax.rules.one_step import LEVELS, OneStepRules
 
-CROWDS = 4
-"""Kinds for each relation or sort of mention, by how many such links the anchor has."""
-NEAR_LEVELS = 8
-NEAR = slice(-NEAR_LEVELS - 1, -1)
-"""Where the levels of nearness lie among the kinds."""
-FULL = 2
-"""A candidate has been this relation's answer never, once, or more often."""
 BARRED = -20.0
-WEIGHTS = ("links and mentions", "shared neighbours", "linked pairs barred")
-LINKS, NEIGHBOURS, BARRING = range(3)
+_LINKS_AT_ONCE = 128
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Evidence:
-    """Links sorted by anchor and then by other end. An anchor's are `start[anchor] : start[anchor + 1]`.
+class Matches(NamedTuple):
+    """Links of the queries' anchors, ordered by query and candidate. Where no rule fits one, its figures are 0."""
 
-    It is static in a pytree, so gradients, optimisers and casts pass it by.
-
-    Attributes:
-        kind: first the triples' kinds, forward and then backward, then the mentions', then the levels of
-            nearness, and last the link of an entity to itself.
-        worth: `[2 · relations, kinds, FULL + 1]`, for tail queries and then for head queries.
-        weights: one for each of `WEIGHTS`.
-    """
-
-    start: np.ndarray
-    other: np.ndarray
+    query: np.ndarray
+    candidate: np.ndarray
     kind: np.ndarray
-    worth: np.ndarray
-    weights: np.ndarray
+    rule: np.ndarray
+    confidence: np.ndarray
+    bonus: np.ndarray
+
+
+class Evidence:
+    """Rules and the links that they apply to. It is static in a pytree, so gradients and optimisers pass it by."""
+
+    def __init__(self, rules: OneStepRules, links: Links):
+        self.rules, self.links, self.relations = rules, links, links.facts.relations
+        self.loop_bonus = np.tile(np.where(links.usual_loops, 0, BARRED), 2).astype(np.float32)
 
     @functools.cached_property
     def _digest(self) -> bytes:
-        return b"".join(hashlib.sha256(a.tobytes()).digest() for a in self.arrays().values())
+        arrays = (*self.rules, self.links.bounds, self.links.other, self.links.kind, self.loop_bonus)
+        return b"".join(hashlib.sha256(np.ascontiguousarray(array)).digest() for array in arrays)
 
     def __hash__(self) -> int:
         return hash(self._digest)
@@ -56,90 +52,137 @@ class Evidence:
         return isinstance(other, Evidence) and self._digest == other._digest
 
     def __repr__(self) -> str:
-        return f"Evidence({len(self.other)} links)"
-
-    def arrays(self) -> dict[str, np.ndarray]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
-
-    @property
-    def anchor(self) -> np.ndarray:
-        """Of each link."""
-        return np.repeat(np.arange(len(self.start) - 1), np.diff(self.start))
-
-    @property
-    def by_triple(self) -> np.ndarray:
-        """Whether each link is a training triple."""
-        return self.kind < len(self.worth) * CROWDS
-
-    @property
-    def first_near_kind(self) -> int:
-        return self.worth.shape[1] + NEAR.start
+        return f"Evidence({len(self.rules.keys):,} rules, {len(self.links.other):,} links)"
 
     @functools.cached_property
-    def _bonus(self) -> np.ndarray:
-        """`worth` under the weights. A training triple is never barred from being its own answer."""
-        links, near, barred = self.weights
-        bonus, rows = self.worth.copy(), len(self.worth)
-        bonus[:, : NEAR.start] *= links
-        bonus[:, NEAR] *= near
-        if barred:
-            bonus[:, : rows * CROWDS][np.arange(rows * CROWDS) // CROWDS != np.arange(rows)[:, None]] = BARRED
-        return bonus
+    def _counts(self) -> np.ndarray:
+        """Whether each link counts."""
+        return self.links.is_triple | (self.links.triples_between == 0)
+
+    def matches(self, anchors: np.ndarray, roles: np.ndarray) -> Matches:
+        links, index = self.links, self.links.facts
+        query, link = links.of(anchors)
+        counts = self._counts[link]
+        query, link = query[counts], link[counts]
+        candidate, kind = links.other[link], links.kind[link]
+        rule, has_rule = triples.find(self.rules.keys, one_step.key(roles[query], kind))
+        level = np.minimum(index.answers(candidate[has_rule], index.opposite(roles[query[has_rule]])).count, LEVELS - 1)
+        confidence, bonus = np.zeros((2, len(link)), np.float32)
+        confidence[has_rule] = self.rules.confidence[rule[has_rule], level]
+        bonus[has_rule] = self.rules.bonus[rule[has_rule], level]
+        return Matches(query, candidate, kind, np.where(has_rule, rule, -1), confidence, bonus)
+
+    def best(self, matches: Matches, anchors: np.ndarray, roles: np.ndarray) -> tuple[np.ndarray, ...]:
+        """(query, candidate, bonus) for each linked pair, and for each anchor as its own answer."""
+        first = triples.run_starts(matches.query * self.links.facts.entities + matches.candidate)
+        return (
+            np.concatenate([matches.query[first], np.arange(len(anchors))]),
+            np.concatenate([matches.candidate[first], anchors]),
+            np.concatenate([np.maximum.reduceat(matches.bonus, first), self.loop_bonus[roles]]),
+        )
+
+    def listed(self, anchors: np.ndarray, relations: np.ndarray, for_head: bool) -> tuple[np.ndarray, ...]:
+        """(query, candidate, bonus) wherever the bonus is not 0, ordered by query and candidate."""
+        roles = relations + for_head * self.relations
+        query, candidate, bonus = self.best(self.matches(anchors, roles), anchors, roles)
+        kept = np.flatnonzero(bonus)
+        kept = kept[np.argsort(query[kept] * self.links.facts.entities + candidate[kept], kind="stable")]
+        return query[kept], candidate[kept], bonus[kept]
 
     @functools.cached_property
-    def _roles(self) -> tuple[np.ndarray, np.ndarray]:
-        """Sorted `entity · rows + row` for each row of `worth` that an entity has answered, and how often."""
-        rows, by_triple = len(self.worth), self.by_triple
-        answered = (self.kind[by_triple] // CROWDS + rows // 2) % rows
-        keys, counts = np.unique(self.anchor[by_triple] * rows + answered, return_counts=True)
-        return np.append(keys, (len(self.start) - 1) * rows), np.append(counts, 0)
-
-    def times_answered(self, entity: np.ndarray, row: np.ndarray) -> np.ndarray:
-        keys, counts = self._roles
-        wanted = entity.astype(np.int64) * len(self.worth) + row
-        place = np.searchsorted(keys, wanted)
-        return counts[place] * (keys[place] == wanted)
-
-    def links_of(self, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each link of each anchor, as (place in `anchors`, other end, kind)."""
-        query, link = triples.spans(self.start[anchors], self.start[anchors + 1] - self.start[anchors])
-        return query, self.other[link], self.kind[link]
-
-    def listed(
-        self, anchors: np.ndarray, relations: np.ndarray, for_head: bool
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """(query, candidate, its best link's bonus) wherever that is not 0, ordered by query and candidate."""
-        query, other, kind = self.links_of(anchors)
-        row = relations[query] + for_head * (len(self.worth) // 2)
-        first = pair_starts(query, other)
-        bonus = np.maximum.reduceat(self._bonus[row, kind, self.times_answered(other, row).clip(max=FULL)], first)
-        return query[first[bonus != 0]], other[first[bonus != 0]], bonus[bonus != 0]
-
-    def between(self, anchor: jax.Array, relation: jax.Array, other: jax.Array, for_head: bool) -> jax.Array:
-        """The same bonus in JAX, for ids that broadcast together."""
-        rows, (keys, counts) = len(self.worth), self._roles
-        row = relation + for_head * (rows // 2)
-        role, held = _find(np.searchsorted(keys, np.arange(len(self.start)) * rows), keys % rows, other, row, 1)
-        fullness = held * jnp.asarray(counts.clip(max=FULL)).at[role].get(mode="clip")
-        most = int(np.diff(pair_starts(self.anchor, self.other), append=len(self.other)).max())
-        link, linked = _find(self.start, self.other, anchor, other, most)
-        bonus = jnp.asarray(self._bonus)[row[..., None], jnp.asarray(self.kind).at[link].get(mode="clip"), fullness]
-        return jnp.where(linked[..., 0], jnp.where(linked, bonus, -jnp.inf).max(-1), 0)
+    def tables(self) -> "Tables":
+        """On the device once, and handed to each compiled function as arguments, so that none keeps a copy."""
+        links, index, counted = self.links, self.links.facts, np.flatnonzero(self._counts)
+        rule_role, rule_kind = self.rules.roles_and_kinds()
+        tables = Tables(
+            links=_Rows.of(counted.searchsorted(links.bounds), links.other[counted]),
+            link_kind=np.append(links.kind[counted], np.int32(0)),
+            rules=_Rows.of(rule_role.searchsorted(np.arange(index.roles + 1)), rule_kind),
+            rule_bonus=self.rules.bonus,
+            roles=_Rows.of(index.anchor.searchsorted(np.arange(index.entities + 1)), index.role),
+            role_level=np.append(np.minimum(index.sizes, LEVELS - 1), 0).astype(np.int32),
+            loop_bonus=self.loop_bonus,
+        )
+        with jax.ensure_compile_time_eval(), jax.set_mesh(None):
+            return jax.device_put(tables)
 
 
-def pair_starts(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Where each run of equal pairs begins."""
-    return np.flatnonzero((np.diff(first, prepend=-1) != 0) | (np.diff(second, prepend=-1) != 0))
+class _Rows(NamedTuple):
+    """Ascending values for each owner: `values[bounds[owner] : bounds[owner + 1]]`. `steps` of halving search any."""
+
+    bounds: Any
+    values: Any
+    steps: Any
+
+    @classmethod
+    def of(cls, bounds: np.ndarray, values: np.ndarray) -> "_Rows":
+        steps = int(np.diff(bounds).max(initial=0)).bit_length()
+        return cls(bounds.astype(np.int32), np.append(values, -1).astype(np.int32), np.int32(steps))
+
+    def first_place(self, owner: jax.Array, wanted: jax.Array) -> jax.Array:
+        """By binary search, the first of the owner's places whose value is not below the wanted one."""
+        owner, wanted = jnp.broadcast_arrays(owner, wanted)
+        end = self.bounds[owner + 1]
+
+        def halve(step: jax.Array, place: jax.Array) -> jax.Array:
+            further = place + (1 << (self.steps - 1 - step))
+            return jnp.where((further <= end) & (self.values.at[further - 1].get(mode="clip") < wanted), further, place)
+
+        return jax.lax.fori_loop(jnp.int32(0), self.steps, halve, self.bounds[owner])
+
+    def holds(self, owner: jax.Array, place: jax.Array, wanted: jax.Array) -> jax.Array:
+        return (place < self.bounds[owner + 1]) & (self.values.at[place].get(mode="clip") == wanted)
 
 
-def _find(
-    start: np.ndarray, values: np.ndarray, owner: jax.Array, wanted: jax.Array, most: int
-) -> tuple[jax.Array, jax.Array]:
-    """A binary search in `values[start[owner] : start[owner + 1]]`: `most` places, and which hold `wanted`."""
-    bounds, ascending = jnp.asarray(start), jnp.asarray(values)
-    place, end = bounds[owner], bounds[owner + 1]
-    for bit in reversed(range(int(np.diff(start).max()).bit_length())):
-        further = place + (1 << bit)
-        place = jnp.where((further <= end) & (ascending.at[further - 1].get(mode="clip") < wanted), further, place)
-    places = place[..., None] + jnp.arange(most)
-    return places, (places < end[..., None]) & (ascending.at[places].get(mode="clip") == wanted[..., None])
+class Tables(NamedTuple):
+    """`Evidence` as arrays: each entity's other ends, each role's kinds with a rule, and each entity's roles."""
+
+    links: _Rows
+    link_kind: Any
+    rules: _Rows
+    rule_bonus: Any
+    roles: _Rows
+    role_level: Any
+    loop_bonus: Any
+
+    def _of_link(self, link: jax.Array, role: jax.Array) -> jax.Array:
+        candidate, kind = (array.at[link].get(mode="clip") for array in (self.links.values, self.link_kind))
+        opposite = (role + len(self.loop_bonus) // 2) % len(self.loop_bonus)
+        place = self.roles.first_place(candidate, opposite)
+        level = jnp.where(self.roles.holds(candidate, place, opposite), self.role_level[place], 0)
+        rule = self.rules.first_place(role, kind)
+        return jnp.where(self.rules.holds(role, rule, kind), self.rule_bonus.at[rule, level].get(mode="clip"), 0)
+
+    def between(self, anchor: jax.Array, role: jax.Array, candidate: jax.Array) -> jax.Array:
+        """The bonus for ids that broadcast together."""
+
+        def take_link(search: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            link, best = search
+            is_link = self.links.holds(anchor, link, candidate)
+            return link + 1, jnp.where(is_link, jnp.maximum(best, self._of_link(link, role)), best)
+
+        nothing = jnp.full(jnp.broadcast_shapes(anchor.shape, role.shape, candidate.shape), -jnp.inf, jnp.float32)
+        _, best = jax.lax.while_loop(
+            lambda search: self.links.holds(anchor, search[0], candidate).any(),
+            take_link,
+            (self.links.first_place(anchor, candidate), nothing),
+        )
+        return jnp.where(anchor == candidate, self.loop_bonus[role], jnp.where(best > -jnp.inf, best, 0))
+
+    def for_all(self, anchors: jax.Array, roles: jax.Array) -> jax.Array:
+        """`[queries, entities]`. The work follows the anchors' links, a few at a time."""
+        entities, queries = len(self.links.bounds) - 1, jnp.arange(len(anchors))
+        ends = self.links.bounds[anchors + 1]
+
+        def take_links(search: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            first, best = search
+            link = first[:, None] + jnp.arange(_LINKS_AT_ONCE, dtype=jnp.int32)
+            candidate = jnp.where(link < ends[:, None], self.links.values.at[link].get(mode="clip"), entities)
+            bonus = self._of_link(link, roles[:, None])
+            return first + _LINKS_AT_ONCE, best.at[queries[:, None], candidate].max(bonus, mode="drop")
+
+        nothing = jnp.full((len(anchors), entities), -jnp.inf, jnp.float32)
+        _, best = jax.lax.while_loop(
+            lambda search: (search[0] < ends).any(), take_links, (self.links.bounds[anchors], nothing)
+        )
+        return jnp.where(best > -jnp.inf, best, 0).at[queries, anchors].set(self.loop_bonus[roles])

@@ -11,25 +11,25 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from mkge_jax import files
-from mkge_jax.errors import UserError
+from mkge_jax.errors import UserError, require
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import log
 
 
-class Table(NamedTuple):
+class Labelled(NamedTuple):
     labels: Sequence[str]
     names: Sequence[str]
     vectors: np.ndarray
 
 
-def _npz(table: Table, stem: Path) -> list[Path]:
+def _npz(table: Labelled, stem: Path) -> list[Path]:
     path = stem.with_suffix(".npz")
     with files.replacing(path) as scratch, scratch.open("wb") as file:
         np.savez(file, labels=np.array(table.labels, str), embeddings=table.vectors)
     return [path]
 
 
-def _parquet(table: Table, stem: Path) -> list[Path]:
+def _parquet(table: Labelled, stem: Path) -> list[Path]:
     path = stem.with_suffix(".parquet")
     vectors = pa.FixedSizeListArray.from_arrays(table.vectors.ravel(), table.vectors.shape[1])
     with files.replacing(path) as scratch:
@@ -47,7 +47,7 @@ def _numbers(vector: np.ndarray, separator: str) -> str:
     return separator.join(f"{x:.9g}" for x in vector.tolist())
 
 
-def _word2vec(table: Table, stem: Path) -> list[Path]:
+def _word2vec(table: Labelled, stem: Path) -> list[Path]:
     """The format cannot hold white space in a label. It becomes `_`, with more of them until the label is unique."""
     taken, keys = set(table.labels), []
     for label in table.labels:
@@ -62,7 +62,7 @@ def _word2vec(table: Table, stem: Path) -> list[Path]:
     return [_write_lines(stem.with_suffix(".txt"), itertools.chain(["{} {}".format(*table.vectors.shape)], rows))]
 
 
-def _projector(table: Table, stem: Path) -> list[Path]:
+def _projector(table: Labelled, stem: Path) -> list[Path]:
     rows = [("id", "name"), *((label, name or label) for label, name in zip(table.labels, table.names, strict=True))]
     return [
         _write_lines(stem.with_suffix(".vectors.tsv"), (_numbers(vector, "\t") for vector in table.vectors)),
@@ -70,7 +70,7 @@ def _projector(table: Table, stem: Path) -> list[Path]:
     ]
 
 
-FORMATS: dict[str, Callable[[Table, Path], list[Path]]] = {
+FORMATS: dict[str, Callable[[Labelled, Path], list[Path]]] = {
     "npz": _npz,
     "parquet": _parquet,
     "word2vec": _word2vec,
@@ -84,12 +84,15 @@ def export(model: Model, folder: files.PathLike, formats: Sequence[str] = (), vi
     The views are `entities` (the vectors that `neighbours` uses), `relations`, and each modality, which
     lists only the entities that have it.
     """
-    tables = {"entities": Table(model.entities, model.names, model.main_table)}
-    for name, (vectors, present) in model.own_views.items():
-        rows = np.flatnonzero(present).tolist()
-        tables[name] = Table([model.entities[row] for row in rows], [model.names[row] for row in rows], vectors[rows])
-    relation_vectors = model.relation_table["phase" if "phase" in model.relation_table else "vector"]
-    tables["relations"] = Table(model.relations, model.relations, relation_vectors[: len(model.relations)])
+    require(model, Model, "model", "a Model")
+    tables = {"entities": Labelled(model.entities, model.graph.names, model.main_table)}
+    for name, view in model.own_views.items():
+        rows, vectors = np.flatnonzero(view.present).tolist(), model.tuned.get(name, view.values)
+        tables[name] = Labelled(
+            [model.entities[row] for row in rows], [model.graph.names[row] for row in rows], vectors[rows]
+        )
+    relation_vectors = np.asarray(model.scorer.interaction.exported(model.relation_table))
+    tables["relations"] = Labelled(model.relations, model.relations, relation_vectors[: len(model.relations)])
     for flag, asked, offered in (("formats", formats, FORMATS), ("views", views, tables)):
         if unknown := [name for name in asked if name not in offered]:
             raise UserError(f"--{flag} has {', '.join(unknown)}; choose from {', '.join(offered)}.")

@@ -1,150 +1,102 @@
-"""From a graph and its features to a model."""
+"""From a graph and its inputs to the first stage of a model."""
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from jax.sharding import Mesh
 
 from mkge_jax.config import Config
-from mkge_jax.embedding import views
 from mkge_jax.errors import UserError
-from mkge_jax.evaluation.protocol import Validation
-from mkge_jax.graph import triples
-from mkge_jax.graph.graph import SPLITS, Graph
+from mkge_jax.evaluation.validation import Validation
+from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
-from mkge_jax.modalities import vocabulary
-from mkge_jax.model import trained
-from mkge_jax.pretrained.identity import Identity
+from mkge_jax.modalities.encoders import Encoders
+from mkge_jax.modalities.protocol import Modality, Weights
+from mkge_jax.model.trained import MIXED_VIEWS, Model
 from mkge_jax.progress import log
-from mkge_jax.rules import links, mentions
-from mkge_jax.training import loop
-from mkge_jax.training.checkpoint import Checkpoints
-from mkge_jax.training.state import Problem
+from mkge_jax.settings import STRUCTURE
+from mkge_jax.training import loop, stages, warm_start
+from mkge_jax.training.state import RELATION, Problem
+
+if TYPE_CHECKING:
+    from mkge_jax.training.checkpoint import Checkpoints
 
 
 class Fitting:
     """Holds what is fixed during a run. Training sees only the entities that have a training triple.
 
     Args:
-        features: frozen features by modality. Text without any goes to the Text-CNN.
-        earlier: a model whose structure and relation vectors are the start, matched by label.
+        inputs: each modality, with what it prepared for the graph's entities.
+        earlier: a model whose parameters are the start, matched by label.
     """
 
-    def __init__(
-        self,
-        config: Config,
-        graph: Graph,
-        features: Mapping[str, Inputs],
-        identities: Mapping[str, Identity],
-        earlier: trained.Model | None = None,
-    ):
-        self._graph, self._identities, self._trained = graph, identities, graph.trained
-        self.inputs, self._words, start = dict(features), list[str](), dict[str, Any]()
-        if "text" in config.modalities and "text" not in features:
-            self._words, vectors = vocabulary.build(graph.texts, self._trained, config.max_words, config.word_vectors)
-            self.inputs["text"] = vocabulary.encode(graph.texts, self._words, config.max_words)
-            if vectors is not None:
-                start["words"] = np.pad(vectors, ((1, 0), (0, 0)))
-        self._config = config = self._without_empty_modalities(config)
-        if earlier:
-            start |= self._start_from(earlier)
-        rows = slice(None) if self._trained.all() else np.flatnonzero(self._trained)
+    def __init__(self, config: Config, graph: Graph, inputs: Mapping[Modality, Inputs], earlier: Model | None = None):
+        trained = graph.trained
+        self._graph = dataclasses.replace(graph, pictures={}, features={}, shipped_features=None)
+        self.inputs = _usable(inputs, trained)
+        names = [modality.name for modality in self.inputs]
+        kept = [chosen for chosen, name in zip(config.modalities, config.modality_names, strict=True) if name in names]
+        self.config = config = dataclasses.replace(config, modalities=tuple(kept))
+        rows = slice(None) if trained.all() else np.flatnonzero(trained)
         train = graph.train.copy()
-        train[:, ::2] = (np.cumsum(self._trained) - 1)[train[:, ::2]]
-        own = {name: inputs.select(rows) for name, inputs in self.inputs.items()}
-        words = len(self._words) + 1 if "text" in own and "text" not in features else 0
-        self.problem = Problem.of(config, train, len(graph.relations), own, words, start)
-        self._evidence = None
-        if config.evidence:
-            mentioned = mentions.of(config, graph.names, graph.descriptions, self._trained)
-            self._evidence = links.fit(graph.train, len(graph.relations), mentioned, self._trained, config.evidence)
-
-    def _without_empty_modalities(self, config: Config) -> Config:
-        for name in [name for name, inputs in self.inputs.items() if not inputs.present[self._trained].any()]:
-            if config.modalities == (name,):
-                raise UserError(f"No entity of the training triples has any usable {name}.")
-            log.warning("No entity of the training triples has any usable %s, so the model goes without.", name)
-            config = dataclasses.replace(config, modalities=tuple(m for m in config.modalities if m != name))
-            del self.inputs[name]
-        return config
-
-    def _start_from(self, earlier: trained.Model) -> dict[str, Any]:
-        config, graph = self._config, self._graph
-        if "structure" not in earlier.own_views or (earlier.config.dim, earlier.config.reciprocal) != (
-            config.dim,
-            config.reciprocal,
-        ):
-            raise UserError(
-                "--init_from needs a model with structure vectors and the same --dim and --reciprocal as this run "
-                f"({config.dim}, {config.reciprocal})."
+        train[:, ::2] = (np.cumsum(trained) - 1)[train[:, ::2]]
+        own = {modality: inputs.select(rows) for modality, inputs in self.inputs.items()}
+        self.problem = Problem.of(config, train, len(graph.relations), own)
+        if earlier:
+            self.problem = dataclasses.replace(
+                self.problem, start=warm_start.values(earlier, config, graph, self.problem)
             )
 
-        entity, relation_of = earlier.entity_labels, earlier.relation_labels
-        held_out = [
-            (graph.entities[h], graph.relations[r], graph.entities[t]) for h, r, t in graph.triples[len(graph.train) :]
-        ]
-        shared = earlier.ids([(h, r, t) for h, r, t in held_out if h in entity and r in relation_of and t in entity])
-        if leaked := int(triples.contains(earlier.splits["train"], shared).sum()):
-            raise UserError(
-                f"The model of --init_from was trained on {leaked:,} of this run's valid and test triples. "
-                "Give both runs the same splits."
-            )
-
-        def matched(table: np.ndarray, old: Any, new: Any) -> np.ndarray:
-            row = {label: number for number, label in enumerate(old)}
-            return np.concatenate([table, np.full_like(table[:1], np.nan)])[[row.get(label, -1) for label in new]]
-
-        table, present = earlier.own_views["structure"]
-        structure = matched(np.where(present[:, None], table, np.nan), earlier.entities, graph.entities)[self._trained]
-        if np.isnan(structure).all():
-            raise UserError("The model of --init_from shares no entity with this graph.")
-        relation = {
-            name: np.concatenate(
-                [matched(half, earlier.relations, graph.relations) for half in np.split(array, 1 + config.reciprocal)]
-            )
-            for name, array in earlier.relation_table.items()
-        }
-        return {"structure": structure, "relation": relation}
-
-    def model(self, params: loop.Params) -> trained.Model:
-        """Encodes every entity, the untrained ones too."""
-        config, graph = self._config, self._graph
-        encoders = views.Encoders({name: params[name] for name in ("words", "text", "image") if name in params}, config)
-        own = {name: trained.encode(encoders, name, inputs) for name, inputs in self.inputs.items()}
-        if "structure" in params:
-            own["structure"] = Inputs(np.zeros((len(graph.entities), config.dim), np.float32), self._trained)
-            own["structure"].values[self._trained] = params["structure"]
-        return trained.Model(
+    def model(self, params: Weights) -> Model:
+        """A model of vectors alone. It encodes every entity, the untrained ones too."""
+        config = self.config
+        everything = Encoders(params, tuple(self.inputs), config.dim, config.unit_ball)
+        views = {modality.name: everything.encode(modality.name, inputs) for modality, inputs in self.inputs.items()}
+        kept: dict[str, Any] = {name: tree for name, tree in params.items() if name not in (STRUCTURE, RELATION)}
+        mixed = [name for name, view in MIXED_VIEWS.items() if {view, STRUCTURE} <= views.keys()]
+        return Model(
             config=config,
-            entities=graph.entities,
-            relations=graph.relations,
-            names=graph.names,
-            descriptions=graph.descriptions,
-            splits={split: getattr(graph, split) for split in SPLITS},
-            own_views=own,
-            relation_table=params["relation"],
-            encoders=encoders,
-            identities={name: identity for name, identity in self._identities.items() if name in own},
-            vocabulary=self._words,
-            evidence=self._evidence,
-            mix={name: 0.5 for name, view in trained.MIXED_VIEWS.items() if {view, "structure"} <= own.keys()},
+            graph=self._graph,
+            encoders=dataclasses.replace(everything, params=kept),
+            inputs={modality.name: inputs for modality, inputs in self.inputs.items() if modality.name != STRUCTURE},
+            own_views=views,
+            relation_table=params[RELATION],
+            mix=dict.fromkeys(mixed if config.fusion == "terms" else [], 0.5),
         )
 
     def run(
         self,
         mesh: Mesh,
-        checkpoints: Checkpoints | None = None,
+        checkpoints: "Checkpoints | None" = None,
         on_save: Callable[[loop.History], None] = lambda history: None,
         ranker: str = "auto",
-    ) -> tuple[trained.Model, loop.Outcome]:
-        graph = self._graph
-        if not (self._config.eval_every and len(graph.valid)):
-            outcome = loop.Loop(self.problem, mesh, None, checkpoints, on_save).run()
-            return self.model(outcome.params), outcome
-        validation = Validation(graph.valid, graph.triples, mesh, ranker)
-        outcome = loop.Loop(
-            self.problem, mesh, lambda params: validation.mrr(self.model(params)), checkpoints, on_save
-        ).run()
-        return validation.calibrate(self.model(outcome.params)), outcome
+    ) -> tuple[Model, loop.Outcome]:
+        """Trains, and gives the model with its one-step rules: all that `score_fn` needs."""
+        config, graph = self.config, self._graph
+        text_links = stages.text_links(config, graph)
+        evidence = stages.one_step_rules(config, graph, text_links)
+        validation = (
+            Validation(graph.valid, graph.triples, mesh, ranker) if config.eval_every and len(graph.valid) else None
+        )
+
+        def validate(params: Weights) -> float:
+            assert validation
+            return validation.mrr(dataclasses.replace(self.model(params).vectors, evidence=evidence))
+
+        outcome = loop.Loop(self.problem, config, mesh, validate if validation else None, checkpoints, on_save).run()
+        model = self.model(outcome.params)
+        if validation:
+            model = model.but(keep=["vectors", "tables"], mix=validation.mix(model))
+            evidence = evidence and validation.weighed(model.vectors, evidence)
+        return stages.with_evidence(model, evidence, text_links), outcome
+
+
+def _usable(inputs: Mapping[Modality, Inputs], trained: np.ndarray) -> dict[Modality, Inputs]:
+    usable = {modality: own for modality, own in inputs.items() if own.present[trained].any()}
+    for modality in [modality for modality in inputs if modality not in usable]:
+        if not usable:
+            raise UserError(f"No entity of the training triples has any usable {modality.name}.")
+        log.warning("No entity of the training triples has any usable %s, so the model goes without.", modality.name)
+    return usable

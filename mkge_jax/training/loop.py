@@ -7,7 +7,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -16,18 +16,20 @@ from jax.sharding import Mesh
 
 from mkge_jax import progress, sharding
 from mkge_jax.errors import UserError
+from mkge_jax.modalities.protocol import Weights
 from mkge_jax.progress import log
+from mkge_jax.settings import Schedule
 from mkge_jax.training import state as states
 from mkge_jax.training import step
-from mkge_jax.training.checkpoint import Checkpoints
+
+if TYPE_CHECKING:  # Orbax is slow to import, and a run without a workdir needs none of it.
+    from mkge_jax.training.checkpoint import Checkpoints
 
 CHECKPOINT_SECONDS = 10.0
 _SAVING_SHARE = 0.05
 """Checkpoints grow rarer until they take no more of the time than this."""
 _CALL_SECONDS = 1.0
 _UNVALIDATED_INTERVAL = 10
-
-Params = dict[str, Any]
 
 
 @dataclasses.dataclass
@@ -54,7 +56,7 @@ class History:
 class Outcome:
     """The best parameters, on the host, and why training broke off if it did."""
 
-    params: Params
+    params: Weights
     history: History
     failure: str = ""
 
@@ -75,26 +77,29 @@ class Loop:
     def __init__(
         self,
         problem: states.Problem,
+        schedule: Schedule,
         mesh: Mesh,
-        validate: Callable[[Params], float] | None = None,
-        checkpoints: Checkpoints | None = None,
+        validate: Callable[[Weights], float] | None = None,
+        checkpoints: "Checkpoints | None" = None,
         on_save: Callable[[History], None] = lambda history: None,
     ):
-        self._problem, self._mesh, self._config = problem, mesh, problem.config
+        self._problem, self._mesh, self._schedule = problem, mesh, schedule
         self._validate, self._checkpoints, self._on_save = validate, checkpoints, on_save
         target = states.abstract(problem, mesh)
-        if restored := checkpoints and checkpoints.restore({"state": target, "best": target.params}):
-            self._state, self._best, self._history = (restored[0]["state"], restored[0]["best"], History(**restored[1]))
+        restored = checkpoints.restore({"state": target, "best": target.params}) if checkpoints else None
+        if restored:
+            arrays, notes = restored
+            self._state, self._best, self._history = arrays["state"], arrays["best"], History(**notes)
             log.info("Resuming from epoch %d.", self._epoch)
         else:
             self._state, self._history = states.initial(problem, mesh), History()
             self._best = _copy(self._state.params)
-        if self._history.position > self._config.epochs * problem.plan.blocks:
+        if self._history.position > self._schedule.epochs * problem.plan.blocks:
             raise UserError(
-                f"This run is at epoch {len(self._history.losses)}, past --epochs={self._config.epochs}. "
+                f"This run is at epoch {len(self._history.losses)}, past --epochs={self._schedule.epochs}. "
                 "Use another --workdir."
             )
-        if 0 < self._history.stopped_under < self._config.epochs:
+        if 0 < self._history.stopped_under < self._schedule.epochs:
             self._history.stopped_under = self._history.stale = 0
         self._saved_position = self._history.position
         self._save_at = time.monotonic() + CHECKPOINT_SECONDS
@@ -105,25 +110,22 @@ class Loop:
 
     def run(self) -> Outcome:
         """Raises `KeyboardInterrupt` after Ctrl-C and `SystemExit` after SIGTERM, having saved first."""
-        config, history, blocks = self._config, self._history, self._problem.plan.blocks
+        schedule, history, blocks = self._schedule, self._history, self._problem.plan.blocks
         train, data = step.build(self._problem, self._mesh), self._problem.place(self._mesh)
-        interval = config.eval_every if self._validate else _UNVALIDATED_INTERVAL
+        interval = schedule.eval_every if self._validate else _UNVALIDATED_INTERVAL
         pace = 1
-        with _noting_signals() as signals, progress.bar("Training", config.epochs, "epoch", self._epoch) as bar:
-            while self._epoch < config.epochs and not history.stopped_under:
-                mark = min((self._epoch // interval + 1) * interval, config.epochs) * blocks
+        with _noting_signals() as signals, progress.bar("Training", schedule.epochs, "epoch", self._epoch) as bar:
+            while self._epoch < schedule.epochs and not history.stopped_under:
+                mark = min((self._epoch // interval + 1) * interval, schedule.epochs) * blocks
                 count, started = min(pace, mark - history.position), time.monotonic()
                 self._state, padded = train(self._state, data, np.int32(history.position), np.int32(count))
                 losses = np.asarray(padded)[:count]
                 seconds = (time.monotonic() - started) / count
-                if (
-                    not np.isfinite(losses).all()
-                    or history.position + count == mark
-                    and not _all_finite(self._state.params)
-                ):
+                is_at_mark = history.position + count == mark
+                if not np.isfinite(losses).all() or (is_at_mark and not _all_finite(self._state.params)):
                     return Outcome(self._on_host(self._best), history, self._diagnosis(losses))
                 self._record(losses)
-                if history.position == mark:
+                if is_at_mark:
                     self._review()
                 seconds, due, signalled = sharding.largest(
                     seconds, time.monotonic() > self._save_at, max(signals, default=0)
@@ -160,14 +162,14 @@ class Loop:
         if self._validate:
             record = max((mrr for _, mrr in history.validations), default=-math.inf)
             mrr = self._validate(self._on_host(params))
-            if self._config.averaging and history.best_epoch:
-                blend = _blend(params, self._best, self._config.averaging)
+            if self._schedule.averaging and history.best_epoch:
+                blend = _blend(params, self._best, self._schedule.averaging)
                 if (blend_mrr := self._validate(self._on_host(blend))) > mrr:
                     params, mrr = blend, blend_mrr
             history.validations.append((self._epoch, mrr))
             history.stale = 0 if mrr > record else history.stale + 1
-            if 0 < self._config.patience <= history.stale:
-                history.stopped_under = self._config.epochs
+            if 0 < self._schedule.patience <= history.stale:
+                history.stopped_under = self._schedule.epochs
             if mrr < record:
                 return
         self._best, history.best_epoch = _copy(params), self._epoch
@@ -181,10 +183,9 @@ class Loop:
             self._save_at = now + max(CHECKPOINT_SECONDS, (now - started) / _SAVING_SHARE)
             self._on_save(self._history)
 
-    def _on_host(self, params: Params) -> Params:
+    def _on_host(self, params: Weights) -> Weights:
         host = jax.tree.map(sharding.to_host, params)
-        rows = {"structure": self._problem.plan.entities, "words": self._problem.words}
-        return {name: tree[: rows[name]] if name in rows else tree for name, tree in host.items()}
+        return host | {name: host[name][: len(self._problem.shapes[name])] for name in self._problem.tables}
 
     def _diagnosis(self, losses: np.ndarray) -> str:
         block = self._history.position + int(np.isfinite(losses[:-1]).cumprod().sum())
@@ -192,8 +193,8 @@ class Loop:
         where = f", and with it the {' and '.join(broken)} parameters" if broken else ""
         return (
             f"The loss became NaN or infinite in epoch {block // self._problem.plan.blocks + 1}{where}. The steps are "
-            f"most likely too large: lower --learning_rate (now {self._config.learning_rate}) or "
-            f"--encoder_learning_rate (now {self._config.encoder_learning_rate})."
+            f"most likely too large: lower --learning_rate (now {self._problem.settings.learning_rate}) or "
+            f"--encoder_learning_rate (now {self._problem.settings.encoder_learning_rate})."
         )
 
 

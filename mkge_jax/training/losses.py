@@ -6,27 +6,45 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mkge_jax.config import Config
 from mkge_jax.embedding import similarity
 from mkge_jax.embedding.interactions import Relation
 from mkge_jax.embedding.scorer import Scorer, Views
+from mkge_jax.settings import LossSettings
+
+_LEFT_OUT = -1e9
 
 
 class Encoded(NamedTuple):
-    """Entities of a batch. `present` says which views are their own and not stand-ins."""
+    """Entities of a batch.
+
+    Attributes:
+        present: for each view, which entities have it as their own and not as a filler.
+        log_draws: for the softmax, the log of how often the entity is expected among the negatives.
+    """
 
     ids: jax.Array
     views: Views
     present: Views
     log_draws: jax.Array
-    """Softmax: the log of how often the entity is expected among the rivals."""
 
     def slice(self, start: int, stop: int) -> "Encoded":
         return jax.tree.map(lambda array: array[start:stop], self)
 
+    def followed_by(self, other: "Encoded") -> "Encoded":
+        return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), self, other)
+
+
+class Examples(NamedTuple):
+    """A batch's triples, as anchor, relation and answer, and the negatives: one for each triple, or shared."""
+
+    anchor: Encoded
+    relations: jax.Array
+    answer: Encoded
+    negatives: Encoded
+
 
 class Corruption(NamedTuple):
-    """What replaces a part of each triple, and whether a replacement exists."""
+    """For the margin losses: which end a negative replaces, the wrong relation, and whether each of them exists."""
 
     for_head: jax.Array
     has_entity: jax.Array
@@ -35,74 +53,84 @@ class Corruption(NamedTuple):
 
 
 def margin(
-    config: Config,
-    table: Relation,
-    relations: jax.Array,
-    anchor: Encoded,
-    answer: Encoded,
-    wrong: Encoded,
-    corruption: Corruption,
+    settings: LossSettings, scorer: Scorer, table: Relation, examples: Examples, corruption: Corruption
 ) -> jax.Array:
     """Equation 13: [γ + f(right) − f(wrong)]₊, for each term or for their sum.
 
     The anchor is the end that stays. A term counts only if every entity in it has the view.
     """
-    scorer, for_head = Scorer.of(config), corruption.for_head
-    relation = scorer.relation(table, relations, for_head)
-    right = scorer.by_term(anchor.views, relation, answer.views, for_head)
+    anchor, answer, for_head = examples.anchor, examples.answer, corruption.for_head
+    relation = scorer.relation(table, examples.relations, for_head)
+    right_scores = scorer.by_term(anchor.views, relation, answer.views, for_head)
 
     def hinge(relation: Relation, other: Encoded) -> jax.Array:
-        rivals = scorer.by_term(anchor.views, relation, other.views, for_head)
-        counted = [anchor.present[t.head] & answer.present[t.tail] & other.present[t.tail] for t in scorer.terms]
-        gaps = [rival - true for rival, true in zip(rivals, right, strict=True)]
-        if config.loss == "joint_margin":
-            return jax.nn.relu(config.margin + scorer.weigh([c * gap for c, gap in zip(counted, gaps, strict=True)]))
-        return scorer.weigh([c * jax.nn.relu(config.margin + gap) for c, gap in zip(counted, gaps, strict=True)])
+        wrong_scores = scorer.by_term(anchor.views, relation, other.views, for_head)
+        gaps = [wrong - right for wrong, right in zip(wrong_scores, right_scores, strict=True)]
+        counted = [
+            anchor.present[term.head] & answer.present[term.tail] & other.present[term.tail] for term in scorer.terms
+        ]
 
-    loss = corruption.has_entity * hinge(relation, wrong)
-    if config.relation_weight:
-        other_relation = scorer.relation(table, corruption.relation, for_head)
-        loss += config.relation_weight * corruption.has_relation * hinge(other_relation, answer)
-    return loss + _n3(config, anchor, relation, answer)
+        def total(values: list[jax.Array]) -> jax.Array:
+            return scorer.weigh([counts * value for counts, value in zip(counted, values, strict=True)])
+
+        if settings.loss == "joint_margin":
+            return jax.nn.relu(settings.margin + total(gaps))
+        return total([jax.nn.relu(settings.margin + gap) for gap in gaps])
+
+    loss = corruption.has_entity * hinge(relation, examples.negatives)
+    if settings.relation_weight:
+        wrong_relation = scorer.relation(table, corruption.relation, for_head)
+        loss += settings.relation_weight * corruption.has_relation * hinge(wrong_relation, answer)
+    return loss + _n3(settings.n3, scorer, anchor, relation, answer)
 
 
-def softmax(
-    config: Config, table: Relation, relations: jax.Array, head: Encoded, tail: Encoded, rivals: Encoded
-) -> jax.Array:
+def softmax(settings: LossSettings, scorer: Scorer, table: Relation, examples: Examples) -> jax.Array:
     """Cross-entropy of the tail and of the head, averaged, and of the relation as a side loss.
 
-    Each rival is weighed by the inverse of how often it is drawn, so that their sum estimates the sum over
+    Each negative is weighed by the inverse of how often it is drawn, so that their sum estimates the sum over
     all entities (Jean et al. 2015). The answer and the anchor, its hardest rival, always count once.
     """
-    scorer = Scorer.of(config)
+    head, relations, tail, negatives = examples
+    # Every triple is asked for its tail and then for its head: [2 · triples] queries.
     for_head = jnp.repeat(jnp.array([False, True]), len(relations))
-    anchor, answer = (jax.tree.map(lambda *x: jnp.concatenate(x), *pair) for pair in ((head, tail), (tail, head)))
+    anchor, answer = head.followed_by(tail), tail.followed_by(head)
     relation = scorer.relation(table, jnp.tile(relations, 2), for_head)
-    if scorer.interaction.project or scorer.kind in ("l1", "modulus"):
-        scores = jax.vmap(lambda a, r, h: scorer.score(a, r, rivals.views, h))(anchor.views, relation, for_head)
-    else:
-        columns = {view: x.T for view, x in rivals.views.items()}
-        scores = scorer.against(scorer.queries(anchor.views, relation, for_head), columns, None)
-    counted_apart = (rivals.ids == answer.ids[:, None]) | (rivals.ids == anchor.ids[:, None])
-    others = jax.nn.logsumexp(jnp.where(counted_apart, -1e9, scores - rivals.log_draws), axis=1)
+
+    scores = _against_negatives(scorer, anchor.views, relation, for_head, negatives.views)  # [queries, negatives]
+    counted_apart = (negatives.ids == answer.ids[:, None]) | (negatives.ids == anchor.ids[:, None])
+    others = jax.nn.logsumexp(jnp.where(counted_apart, _LEFT_OUT, scores - negatives.log_draws), axis=1)
     right = scorer.score(anchor.views, relation, answer.views, for_head)
-    itself = jnp.where(anchor.ids == answer.ids, -1e9, scorer.score(anchor.views, relation, anchor.views, for_head))
-    loss = jax.nn.logsumexp(jnp.stack([right, itself, others]), axis=0) - right + _n3(config, anchor, relation, answer)
-    loss = loss.reshape(2, -1).mean(0)
-    if config.relation_weight:
+    itself = jnp.where(
+        anchor.ids == answer.ids, _LEFT_OUT, scorer.score(anchor.views, relation, anchor.views, for_head)
+    )
+    by_query = jax.nn.logsumexp(jnp.stack([right, itself, others]), axis=0) - right
+    loss = (by_query + _n3(settings.n3, scorer, anchor, relation, answer)).reshape(2, -1).mean(0)
+    if settings.relation_weight:
         logits = scorer.over_relations(head.views, table, tail.views, False)
-        if config.reciprocal:
+        if scorer.reciprocal:
             logits = (logits + scorer.over_relations(tail.views, table, head.views, True)) / 2
-        loss += config.relation_weight * optax.softmax_cross_entropy_with_integer_labels(logits, relations)
+        loss += settings.relation_weight * optax.softmax_cross_entropy_with_integer_labels(logits, relations)
     return loss
 
 
-def _n3(config: Config, anchor: Encoded, relation: Relation, answer: Encoded) -> jax.Array | float:
+def _against_negatives(
+    scorer: Scorer, anchors: Views, relation: Relation, for_head: jax.Array, negatives: Views
+) -> jax.Array:
+    if scorer.is_matrix_product:
+        columns = {view: vectors.T for view, vectors in negatives.items()}
+        return scorer.against(scorer.queries(anchors, relation, for_head), columns)
+
+    def for_one_query(anchor: Views, relation: Relation, for_head: jax.Array) -> jax.Array:
+        return scorer.score(anchor, relation, negatives, for_head)
+
+    return jax.vmap(for_one_query)(anchors, relation, for_head)
+
+
+def _n3(weight: float, scorer: Scorer, anchor: Encoded, relation: Relation, answer: Encoded) -> jax.Array | float:
     """Σ |x|³ over the factors of a triple (Lacroix et al. 2018)."""
-    if not config.n3:
+    if not weight:
         return 0.0
-    scorer = Scorer.of(config)
     factors = [end.views[view] for end in (anchor, answer) for view in scorer.views]
-    factors += [relation["vector"]] if "vector" in relation else []
+    factors += scorer.interaction.factors(relation)
     size = similarity.moduli if scorer.interaction.is_complex else jnp.abs
-    return config.n3 * sum(jnp.sum(size(factor) ** 3, -1) for factor in factors)
+    return weight * sum(jnp.sum(size(factor) ** 3, -1) for factor in factors)

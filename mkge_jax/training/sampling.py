@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.config import Config
 from mkge_jax.graph import triples
+from mkge_jax.settings import SamplingSettings
 
 _BLOCK_TRIPLES = 2**17
 
@@ -25,20 +25,35 @@ class Plan:
     steps: int
     batch: int
     in_batch: int
-    """Softmax: how many heads, and as many tails, of the batch also serve as rivals."""
+    """Softmax: how many heads, and as many tails, of the batch also serve as negatives."""
     drawn: int
-    """Softmax: rivals drawn uniformly. If it equals `entities`, they are all the entities, once each."""
+    """Softmax: negatives drawn uniformly. If it equals `entities`, they are all the entities, once each."""
 
     @classmethod
-    def of(cls, config: Config, count: int, entities: int, relations: int) -> "Plan":
-        needed = -(-count // config.batch_size)
+    def of(cls, settings: SamplingSettings, count: int, entities: int, relations: int) -> "Plan":
+        needed = -(-count // settings.batch_size)
         blocks = min(needed, -(-count // _BLOCK_TRIPLES))
         steps = -(-needed // blocks)
         in_batch, drawn = 0, entities
-        if 0 < config.negatives < entities:
-            in_batch = min(config.negatives // 4, count // (blocks * steps) // 2)
-            drawn = config.negatives - 2 * in_batch
+        if 0 < settings.negatives < entities:
+            in_batch = min(settings.negatives // 4, count // (blocks * steps) // 2)
+            drawn = settings.negatives - 2 * in_batch
         return cls(count, entities, relations, blocks, steps, -(-count // (blocks * steps)), in_batch, drawn)
+
+    def room(self, train: np.ndarray, devices: int, shares_negatives: bool, sizes: np.ndarray) -> int:
+        """A bound on the total of `sizes` over one device's batch: six standard deviations above the expected total."""
+        pairs = sizes[train[:, 0]] + sizes[train[:, 2]]
+        triples_here = -(-self.batch // devices)
+        negatives_here = -(-self.drawn // devices) if shares_negatives else triples_here
+        # Batches are padded to equal shares with entity 0.
+        padding = 3 * sizes[0] * min(devices - 1, max(triples_here, negatives_here))
+        expected = triples_here * pairs.mean() + negatives_here * sizes.mean()
+        spread = np.sqrt(triples_here * pairs.var() + negatives_here * sizes.var())
+        room = expected + 6 * spread + sizes.max() + padding
+        if shares_negatives and self.drawn == self.entities:  # Not a sample: a fixed range of the entities.
+            fullest = np.add.reduceat(sizes, np.arange(0, len(sizes), negatives_here)).max()
+            room += fullest - negatives_here * sizes.mean()
+        return int(min(room, (2 * triples_here + negatives_here) * sizes.max()))
 
 
 class Forbidden(NamedTuple):
@@ -65,9 +80,9 @@ def forbidden(train: np.ndarray) -> Forbidden:
     return Forbidden(*(a.astype(np.int32) for a in (np.stack(starts, 1), np.stack(counts, 1), np.concatenate(gaps))))  # type: ignore[arg-type]
 
 
-def head_chance(config: Config, train: np.ndarray, relations: int) -> np.ndarray:
+def head_chance(settings: SamplingSettings, train: np.ndarray, relations: int) -> np.ndarray:
     """For each relation, the chance of corrupting the head: a half, or tph / (tph + hpt) under `bern`."""
-    if config.sampling == "unif":
+    if settings.sampling == "unif":
         return np.full(relations, 0.5, np.float32)
     tails_per_head, heads_per_tail = triples.fan_out(train, relations)
     return (tails_per_head / (tails_per_head + heads_per_tail)).astype(np.float32)

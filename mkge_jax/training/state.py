@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -12,16 +12,14 @@ import optax
 from jax.sharding import Mesh, NamedSharding
 
 from mkge_jax import sharding
-from mkge_jax.config import Config
 from mkge_jax.embedding import similarity
-from mkge_jax.embedding.interactions import INTERACTIONS
+from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.graph.inputs import Inputs
-from mkge_jax.modalities import text_cnn
-from mkge_jax.modalities.projection import Projection
+from mkge_jax.modalities.protocol import Modality, Weights
+from mkge_jax.settings import STRUCTURE, OptimizerSettings, StepSettings
 from mkge_jax.training import sampling
 
-TABLES = ("structure", "words")
-"""The parameters that are split by row and updated by row. `relation`, `text` and `image` are whole."""
+RELATION = "relation"
 
 
 class Data(NamedTuple):
@@ -32,17 +30,19 @@ class Data(NamedTuple):
 
     seed: Any
     triples: Any
-    forbidden: sampling.Forbidden | None
+    forbidden: Any
     head_chance: Any
-    inputs: dict[str, Inputs]
+    inputs: Any
     log_draws: Any
 
 
-DATA_SPECS = Data(sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.ROWS, sharding.ROWS)  # type: ignore[arg-type]
+DATA_SPECS = Data(sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.ROWS, sharding.ROWS)
 
 
 class State(NamedTuple):
-    params: dict[str, Any]
+    """The modalities' parameters and, under `RELATION`, the interaction's; and the optimiser's state for each."""
+
+    params: Weights
     moments: dict[str, Any]
 
 
@@ -51,132 +51,127 @@ class Problem:
     """Everything that training depends on, on the host.
 
     Attributes:
-        words: rows of the Text-CNN's word table, or 0 without one.
-        start: values to start from, shaped like the parameters, with NaN where there are none.
+        start: values to start from, shaped like a part of the parameters, with NaN where there are none.
+        fixed_relations: how many relations, from the first, stay as they start.
     """
 
-    config: Config
+    settings: StepSettings
+    modalities: Sequence[Modality]
     plan: sampling.Plan
     data: Data
-    words: int
     start: Mapping[str, Any]
+    fixed_relations: int = 0
 
     @classmethod
     def of(
         cls,
-        config: Config,
+        settings: StepSettings,
         train: np.ndarray,
         relations: int,
-        inputs: Mapping[str, Inputs],
-        words: int = 0,
+        inputs: Mapping[Modality, Inputs],
         start: Mapping[str, Any] | None = None,
     ) -> "Problem":
-        """`train` and `inputs` number only the entities that have a training triple."""
-        degree = np.bincount(train[:, ::2].ravel())
-        plan = sampling.Plan.of(config, len(train), len(degree), relations)
+        """`inputs` has a row for each entity that takes part, and `train` numbers the entities by those rows."""
+        entities = len(next(iter(inputs.values())).present)
+        degree = np.bincount(train[:, ::2].ravel(), minlength=entities)
+        plan = sampling.Plan.of(settings, len(train), entities, relations)
         draws = 2 * plan.in_batch * degree / degree.sum() + plan.drawn / plan.entities
-        by_margin = config.loss != "softmax"
+        by_margin = settings.loss != "softmax"
         data = Data(
-            np.array(config.seed, np.int32),
-            train.astype(np.int32),
-            sampling.forbidden(train) if by_margin else None,
-            sampling.head_chance(config, train, relations) if by_margin else None,
-            dict(inputs),
-            np.log(draws, dtype=np.float32),
+            seed=np.array(settings.seed, np.int32),
+            triples=train.astype(np.int32),
+            forbidden=sampling.forbidden(train) if by_margin else None,
+            head_chance=sampling.head_chance(settings, train, relations) if by_margin else None,
+            inputs={modality.name: own for modality, own in inputs.items()},
+            log_draws=np.log(draws, dtype=np.float32),
         )
-        return cls(config, plan, data, words, start or {})
+        return cls(settings, list(inputs), plan, data, start or {})
+
+    @property
+    def tables(self) -> list[str]:
+        """The parameters that are split by row and updated by row."""
+        return [name for modality in self.modalities for name in modality.tables]
+
+    @functools.cached_property
+    def shapes(self) -> Weights:
+        """Of the parameters, before any table is padded to fill the devices."""
+        return jax.eval_shape(lambda: _random_params(self, 0))
 
     def place(self, mesh: Mesh) -> Data:
-        return Data(*(sharding.place(part, mesh, spec) for part, spec in zip(self.data, DATA_SPECS, strict=True)))  # type: ignore[arg-type]
+        return Data(*(sharding.place(part, mesh, spec) for part, spec in zip(self.data, DATA_SPECS, strict=True)))
 
 
-def optimizer(config: Config, name: str) -> optax.GradientTransformation:
+def optimizer(settings: OptimizerSettings, name: str) -> optax.GradientTransformation:
     """The optimiser of one entry of the parameters."""
-    if name not in ("structure", "relation") and config.encoder_learning_rate:
-        return optax.adam(config.encoder_learning_rate)
-    if config.optimizer == "adagrad":
-        return optax.adagrad(config.learning_rate, initial_accumulator_value=0.0, eps=1e-10)
-    return {"sgd": optax.sgd, "adam": optax.adam}[config.optimizer](config.learning_rate)
+    if name not in (STRUCTURE, RELATION) and settings.encoder_learning_rate:
+        return optax.adam(settings.encoder_learning_rate)
+    if settings.optimizer == "adagrad":
+        return optax.adagrad(settings.learning_rate, initial_accumulator_value=0.0, eps=1e-10)
+    return {"sgd": optax.sgd, "adam": optax.adam}[settings.optimizer](settings.learning_rate)
 
 
-def specs(state: State) -> State:
+def specs(problem: Problem, state: State) -> State:
     """The partition spec of every leaf."""
 
     def of(name: str, tree: Any) -> Any:
-        return jax.tree.map(lambda x: sharding.ROWS if name in TABLES and x.ndim else sharding.WHOLE, tree)
+        return jax.tree.map(lambda x: sharding.ROWS if name in problem.tables and x.ndim else sharding.WHOLE, tree)
 
     return State(*({name: of(name, tree) for name, tree in part.items()} for part in state))
 
 
 def abstract(problem: Problem, mesh: sharding.AnyMesh) -> State:
     """The state's shapes and shardings, without its numbers."""
-    shapes = jax.eval_shape(lambda: _fresh(problem, mesh.size, 0, {}))
+    shapes = jax.eval_shape(lambda params: _with_moments(problem, _padded(problem, mesh.size, params)), problem.shapes)
     return jax.tree.map(
         lambda x, spec: jax.ShapeDtypeStruct(x.shape, x.dtype, sharding=NamedSharding(mesh, spec)),
         shapes,
-        specs(shapes),
+        specs(problem, shapes),
     )
 
 
 def initial(problem: Problem, mesh: Mesh) -> State:
     """Each device makes only its own rows. The values do not depend on the number of devices."""
+    given: dict[str, Any] = {}
+    for modality in problem.modalities:
+        given |= modality.start(problem.data.inputs[modality.name])
     start = {
-        name: sharding.place(tree, mesh, sharding.ROWS if name in TABLES else sharding.WHOLE)
-        for name, tree in problem.start.items()
+        name: sharding.place(tree, mesh, sharding.ROWS if name in problem.tables else sharding.WHOLE)
+        for name, tree in (given | dict(problem.start)).items()
     }
-    for name, inputs in problem.data.inputs.items():
-        if not (name == "text" and problem.words):
-            start[f"{name} constants"] = sharding.place(_standardisation(problem.config, inputs), mesh)
+
+    def fresh(seed: jax.Array, start: Mapping[str, Any]) -> State:
+        params = _overlaid(_padded(problem, mesh.size, _random_params(problem, seed)), start)
+        if problem.settings.unit_ball and STRUCTURE in params:
+            params[STRUCTURE] = similarity.into_ball(params[STRUCTURE])
+        return _with_moments(problem, params)
+
     shardings = jax.tree.map(lambda x: x.sharding, abstract(problem, mesh))
-    return jax.jit(functools.partial(_fresh, problem, mesh.size), out_shardings=shardings)(problem.config.seed, start)
+    return jax.jit(fresh, out_shardings=shardings)(problem.settings.seed, start)
 
 
-def _standardisation(config: Config, inputs: Inputs) -> dict[str, np.ndarray]:
-    """Brings features to a variance of 1. The paper's M is linear, so without an MLP they are not centred."""
-    rows = np.flatnonzero(inputs.present)
-    sample = inputs.values[rows[:: -(-len(rows) // 100_000)]].astype(np.float64)
-    centre = sample.mean(0) * (config.hidden > 0 and len(sample) > 1)
-    spread = np.sqrt(np.mean((sample - centre) ** 2))
-    return {"centre": centre.astype(np.float32), "scale": np.array(1 / spread if spread > 1e-12 else 1, np.float32)}
+def _random_params(problem: Problem, seed: Any) -> Weights:
+    key, dim, scorer = jax.random.key(seed), problem.settings.dim, Scorer.of(problem.settings)
+    relation_rows = problem.plan.relations * scorer.directions
+    params = {RELATION: scorer.interaction.init(jax.random.fold_in(key, 1), relation_rows, dim)}
+    for modality in problem.modalities:
+        params |= modality.init(key, problem.data.inputs[modality.name].values, dim)
+    return params
 
 
-def _fresh(problem: Problem, devices: int, seed: Any, start: Mapping[str, Any]) -> State:
-    config = problem.config
-    keys = dict(
-        zip(
-            ("structure", "relation", "words", "text", "image"),
-            jax.random.split(jax.random.key(seed), 5),
-            strict=True,
-        )
-    )
-    interaction = INTERACTIONS[config.interaction]
+def _padded(problem: Problem, devices: int, params: Weights) -> Weights:
+    """Tables end in rows of zeros that fill the last device."""
+    padded = dict(params)
+    for name in problem.tables:
+        rows = len(params[name])
+        padded[name] = jnp.pad(params[name], ((0, sharding.round_up(rows, devices) - rows), (0, 0)))
+    return padded
 
-    def table(name: str, rows: int, width: int, scale: float) -> jax.Array:
-        padded = sharding.round_up(rows, devices)
-        return scale * jax.random.normal(keys[name], (padded, width)) * (jnp.arange(padded) < rows)[:, None]
 
-    params: dict[str, Any] = {
-        "relation": interaction.init(keys["relation"], problem.plan.relations * (1 + config.reciprocal), config.dim)
-    }
-    if "structure" in config.modalities:
-        small = interaction.kinds[0] == "dot" and config.loss == "softmax"
-        params["structure"] = table("structure", problem.plan.entities, config.dim, 1e-3 if small else config.dim**-0.5)
-    for name, inputs in problem.data.inputs.items():
-        if name == "text" and problem.words:
-            width = problem.start["words"].shape[1] if "words" in problem.start else config.word_dim
-            params["words"] = table("words", problem.words, width, 0.02)
-            example = text_cnn.pack(jnp.ones((1, 1), jnp.int32), 1)
-            params[name] = text_cnn.TextCNN(config.dim, config.windows).init(
-                keys[name], jnp.zeros((1, width)), example
-            )["params"]
-        else:
-            fresh = Projection(config.dim, config.hidden).init(keys[name], jnp.zeros(inputs.values.shape[1:]))["params"]
-            params[name] = {**fresh, **start.get(f"{name} constants", {})}
-    for name in params.keys() & start.keys() & set(TABLES):
-        params[name] = jnp.where(jnp.isnan(start[name]), params[name], start[name])
-    for name, given in start.get("relation", {}).items():
-        if name in params["relation"]:
-            params["relation"][name] = jnp.where(jnp.isnan(given), params["relation"][name], given)
-    if config.unit_ball and "structure" in params:
-        params["structure"] = similarity.into_ball(params["structure"])
-    return State(params, {name: optimizer(config, name).init(tree) for name, tree in params.items()})
+def _overlaid(fresh: Any, given: Any) -> Any:
+    if isinstance(fresh, Mapping):
+        return {name: _overlaid(part, given[name]) if name in given else part for name, part in fresh.items()}
+    return jnp.where(jnp.isnan(given), fresh, given)
+
+
+def _with_moments(problem: Problem, params: Weights) -> State:
+    return State(params, {name: optimizer(problem.settings, name).init(tree) for name, tree in params.items()})

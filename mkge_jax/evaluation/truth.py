@@ -1,0 +1,71 @@
+"""How well a model tells true triples from false ones, and whether its confidence means what it says."""
+
+from typing import Any
+
+import numpy as np
+
+from mkge_jax.embedding.score import score_fn
+from mkge_jax.graph import triples
+from mkge_jax.model.trained import Model
+from mkge_jax.reranking import confidence, fitting
+
+_LEAST_FOR_A_THRESHOLD = 20
+
+
+def calibration(model: Model) -> dict[str, Any] | None:
+    if model.calibration is None:
+        return None
+    sample = confidence.suggestions(model.measured, model.calibration, model.graph.test, model.known_index)
+    return confidence.table(model.calibration, sample)
+
+
+def classification(model: Model, split: str) -> dict[str, Any] | None:
+    """The accuracy on a split's facts and false triples, if it has any.
+
+    A triple counts as true above a threshold for its relation. For test, the thresholds are chosen on valid's facts
+    and false triples. For valid, and for test where valid has no false triples, each fold's are chosen on the other
+    folds. Test triples are judged by their confidence. Valid ones, on which that was fitted, go by `score_fn`.
+    """
+    false = model.graph.false_triples
+    if not len(false.get(split, ())):
+        return None
+    by_confidence = split == "test" and model.calibration is not None
+
+    def judged(split: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        asked = np.concatenate([model.splits[split], false[split]])
+        if by_confidence and model.calibration:
+            folds = fitting.fold_of(asked) if split == "valid" else None
+            values = np.log(confidence.of_triples(model.measured, model.calibration, asked, folds) + 1e-30)
+        else:
+            values = np.asarray(score_fn(model.params, asked))
+        return asked, values, np.arange(len(asked)) < len(model.splits[split])
+
+    asked, values, is_true = judged(split)
+    if split == "test" and len(false.get("valid", ())):
+        thresholds = _thresholds(*judged("valid"), len(model.relations))[asked[:, 1]]
+    else:
+        thresholds, folds = np.zeros(len(asked)), fitting.fold_of(asked)
+        for rows in triples.groups(folds):
+            rest = folds != folds[rows[0]]
+            thresholds[rows] = _thresholds(asked[rest], values[rest], is_true[rest], len(model.relations))[
+                asked[rows, 1]
+            ]
+    accuracy = float(np.mean((values > thresholds) == is_true))
+    return {"true": int(is_true.sum()), "false": int((~is_true).sum()), "accuracy": accuracy}
+
+
+def _thresholds(asked: np.ndarray, values: np.ndarray, is_true: np.ndarray, relations: int) -> np.ndarray:
+    """A relation with few triples takes the threshold that is best for all."""
+    thresholds = np.full(relations, _best_threshold(values, is_true))
+    for rows in triples.groups(asked[:, 1]):
+        if len(rows) >= _LEAST_FOR_A_THRESHOLD:
+            thresholds[asked[rows[0], 1]] = _best_threshold(values[rows], is_true[rows])
+    return thresholds
+
+
+def _best_threshold(values: np.ndarray, is_true: np.ndarray) -> float:
+    ascending = np.unique(values)
+    cuts = np.concatenate([[-np.inf], (ascending[1:] + ascending[:-1]) / 2, [np.inf]])
+    gain = np.sort(values[~is_true]).searchsorted(cuts) - np.sort(values[is_true]).searchsorted(cuts)
+    best = np.flatnonzero(gain == gain.max())
+    return float(cuts[best[len(best) // 2]])

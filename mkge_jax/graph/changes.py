@@ -1,0 +1,105 @@
+"""Merging changes into a graph. Entities and relations keep their numbers, and triples their split."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from mkge_jax.graph import triples
+from mkge_jax.graph.graph import SPLITS, Attributes, Graph
+from mkge_jax.graph.labels import Index
+
+_NONE = np.zeros((0, 3), np.int32)
+
+
+def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
+    """The graph after the changes, and the number in it of each entity of `changes`.
+
+    A new triple goes to the split that it came in, and to train if that split was only our own choice. The false
+    triples of train are withdrawn from every split, and stay on record so that they are not suggested again.
+    """
+    entities, entity = _extended(graph.entities, changes.entities)
+    relations, relation = _extended(graph.relations, changes.relations)
+
+    def renumbered(rows: np.ndarray) -> np.ndarray:
+        return np.stack([entity[rows[:, 0]], relation[rows[:, 1]], entity[rows[:, 2]]], axis=1, dtype=np.int32)
+
+    withdrawn = renumbered(changes.false_triples.get("train", _NONE))
+    splits = {split: getattr(graph, split) for split in SPLITS}
+    for split in reversed(SPLITS):
+        new = triples.distinct(renumbered(getattr(changes, split)))
+        target = "train" if split in changes.held_out else split
+        splits[target] = np.concatenate(
+            [splits[target], new[~triples.contains(np.concatenate([*splits.values()]), new)]]
+        )
+    splits = {split: rows[~triples.contains(withdrawn, rows)] for split, rows in splits.items()}
+    facts, false = np.concatenate([*splits.values()]), {}
+    for split in SPLITS:
+        rows = np.concatenate(
+            [graph.false_triples.get(split, _NONE), renumbered(changes.false_triples.get(split, _NONE))]
+        )
+        if len(rows := triples.distinct(rows[~triples.contains(facts, rows)])):
+            false[split] = rows
+
+    def column(old: Sequence[str], new: Sequence[str]) -> list[str]:
+        values = [*old, *[""] * (len(entities) - len(old))]
+        for number, value in zip(entity.tolist(), new, strict=False):
+            values[number] = value or values[number]
+        return values
+
+    numbers = graph.attributes.by_entity() if len(changes.attributes.value) else {}
+    for place, own in changes.attributes.by_entity().items():
+        numbers.setdefault(int(entity[place]), {}).update(own)
+    result = dataclasses.replace(
+        graph,
+        entities=entities,
+        relations=relations,
+        train=splits["train"],
+        valid=splits["valid"],
+        test=splits["test"],
+        names=column(graph.names, changes.names),
+        descriptions=column(graph.descriptions, changes.descriptions),
+        kinds=column(graph.kinds, changes.kinds) if graph.kinds or changes.kinds else (),
+        attributes=Attributes.of(numbers) if numbers else graph.attributes,
+        false_triples=false,
+    )
+    return result, entity
+
+
+def as_merged(changes: Graph, graph: Graph, entities: np.ndarray) -> Graph:
+    """The entities of `changes` with no triples. Where it gives part of a text or of the numbers, they are whole."""
+    has_text = [bool(name or text) for name, text in zip(changes.names, changes.descriptions, strict=True)]
+
+    def whole(column: Sequence[str]) -> list[str]:
+        return [column[entity] if given else "" for entity, given in zip(entities.tolist(), has_text, strict=True)]
+
+    numbers = graph.attributes.by_entity() if len(changes.attributes.value) else {}
+    return dataclasses.replace(
+        changes,
+        train=_NONE,
+        valid=_NONE,
+        test=_NONE,
+        names=whole(graph.names),
+        descriptions=whole(graph.descriptions),
+        attributes=Attributes.of({place: numbers[int(entities[place])] for place in changes.attributes.by_entity()}),
+    )
+
+
+def is_same(first: Graph, second: Graph) -> bool:
+    def rest(graph: Graph) -> tuple:
+        return list(graph.kinds), {split: rows.tobytes() for split, rows in graph.false_triples.items() if len(rows)}
+
+    same_size = len(first.entities) == len(second.entities) and len(first.train) == len(second.train)
+    return same_size and rest(first) == rest(second) and first.fingerprint() == second.fingerprint()
+
+
+def _extended(labels: Sequence[str], more: Sequence[str]) -> tuple[list[str], np.ndarray]:
+    """`labels` followed by those of `more` that are new, and the place of each of `more`."""
+    index, extended, places = Index(labels), list(labels), []
+    for label in more:
+        if label in index:
+            places.append(index[label])
+        else:
+            places.append(len(extended))
+            extended.append(label)
+    return extended, np.array(places, np.int32)

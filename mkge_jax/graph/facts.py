@@ -1,0 +1,73 @@
+"""An index of facts: the answers that each entity has in each role."""
+
+import functools
+
+import numpy as np
+
+from mkge_jax.graph import triples
+
+_USUAL_LOOP_SHARE = 0.05
+
+
+class Facts:
+    """Distinct triples, looked up from either end. `triples.by_role` explains roles.
+
+    A query is an anchor and a role. The queries that have answers are sorted by anchor and then by role.
+
+    Attributes:
+        anchor: of each query that has answers; `role` likewise.
+        bounds: query `q` has the ascending answers `answer[bounds[q] : bounds[q + 1]]`.
+    """
+
+    def __init__(self, facts: np.ndarray, entities: int, relations: int):
+        self.triples, self.entities, self.relations, self.roles = facts, entities, relations, 2 * relations
+        anchor, role, answer = triples.by_role(facts, relations).T
+        self._fact_keys = np.sort(self.key(anchor, role) * entities + answer)
+        query_keys, answer = np.divmod(self._fact_keys, entities)
+        first = triples.run_starts(query_keys)
+        self._query_keys, self.answer = query_keys[first], answer.astype(np.int32)
+        self.anchor, self.role = (part.astype(np.int32) for part in np.divmod(self._query_keys, self.roles))
+        self.bounds = np.append(first, len(answer))
+
+    def key(self, anchors: np.ndarray, roles: np.ndarray) -> np.ndarray:
+        return anchors.astype(np.int64) * self.roles + roles
+
+    def opposite(self, roles: np.ndarray) -> np.ndarray:
+        """The same relations, asked from the other end."""
+        return (roles + self.relations) % self.roles
+
+    def answers(self, anchors: np.ndarray, roles: np.ndarray) -> triples.Answers:
+        """The answers to each query. The arrays may have any shapes that broadcast together."""
+        query, found = triples.find(self._query_keys, self.key(anchors, roles))
+        start = self.bounds[query]
+        return triples.Answers(self.answer, start, (self.bounds[query + found] - start))
+
+    def contains(self, anchors: np.ndarray, roles: np.ndarray, answers: np.ndarray) -> np.ndarray:
+        return triples.find(self._fact_keys, self.key(anchors, roles) * self.entities + answers)[1]
+
+    @functools.cached_property
+    def sizes(self) -> np.ndarray:
+        """How many answers each query has."""
+        return np.diff(self.bounds)
+
+    @functools.cached_property
+    def degree(self) -> np.ndarray:
+        """`[entities]`: how many facts each entity is in."""
+        return np.bincount(self.anchor, self.sizes, self.entities).astype(np.int64)
+
+    @functools.cached_property
+    def holders(self) -> np.ndarray:
+        """`[roles]`: how many entities have an answer in each role."""
+        return np.bincount(self.role, minlength=self.roles)
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """`[roles]`: how many facts each role's relation has."""
+        return np.tile(np.bincount(self.triples[:, 1], minlength=self.relations), 2)
+
+
+def usual_loops(facts: np.ndarray, relations: int) -> np.ndarray:
+    """`bool[relations]`: whether a relation often links an entity to itself. One stray row is not enough."""
+    loops = np.bincount(facts[facts[:, 0] == facts[:, 2], 1], minlength=relations)
+    counts = np.bincount(facts[:, 1], minlength=relations)
+    return loops >= np.maximum(_USUAL_LOOP_SHARE * counts, np.clip(counts, 1, 2))

@@ -1,0 +1,180 @@
+"""A model as one safetensors file. docs/formats.md describes it."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from mkge_jax import files
+from mkge_jax.config import Config
+from mkge_jax.errors import UserError, require
+from mkge_jax.graph.graph import SPLITS, Attributes, Graph
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities import catalogue
+from mkge_jax.modalities.encoders import Encoders
+from mkge_jax.model import migration
+from mkge_jax.model.trained import Model
+from mkge_jax.reranking.confidence import Calibration
+from mkge_jax.reranking.likeness import Basis
+from mkge_jax.reranking.numbers import Differences
+from mkge_jax.reranking.stage import SecondStage
+from mkge_jax.rules.one_step import OneStepRules
+from mkge_jax.rules.paths import PathRules
+
+FORMAT = 2
+MODEL_FILE = "model.safetensors"
+SPARE_FILE = "updated.safetensors"
+"""A second copy of a model that has had an `add` or an `update`, since no `train` could make that again."""
+_LABELS = ("entities", "relations", "names", "descriptions", "kinds")
+_OBJECTS = ("interaction", "modalities")
+_ENCODERS = ("text_encoder", "image_encoder", "image_weights")
+
+Tree = dict[str, Any]
+
+
+def save(model: Model, workdir: files.PathLike) -> None:
+    """Writes `model.safetensors` in `workdir`, replacing an earlier one in a single step."""
+    require(model, Model, "model", "a Model")
+    graph, stage = model.graph, model.stage
+    manifest = {
+        "format": FORMAT,
+        "config": model.config.to_json(),
+        "modalities": {modality.name: modality.state() for modality in model.encoders.modalities},
+        **{name: list(getattr(graph, name)) for name in _LABELS},
+        "attributes": list(graph.attributes.names),
+        "held_out": graph.held_out,
+        "mix": model.mix,
+        "is_updated": model.is_updated,
+        "features": list(stage.features) if stage else [],
+    }
+    tree = {
+        # Not in safetensors' own metadata, which is too small for the labels of a large graph.
+        "manifest": np.frombuffer(json.dumps(manifest, sort_keys=True).encode(), np.uint8),
+        "splits": model.splits,
+        "false": graph.false_triples,
+        "attributes": {name: getattr(graph.attributes, name) for name in ("entity", "attribute", "value")},
+        "inputs": model.inputs,
+        "captions": model.captions,
+        "views": model.own_views,
+        "tuned": model.tuned,
+        "relations": model.relation_table,
+        "encoders": model.encoders.params,
+        "rules": model.rules,
+        "text_links": model.text_links,
+        "stage": stage and {name: part for name, part in vars(stage).items() if name != "features"},
+        "calibration": model.calibration,
+    }
+    content, folder = safetensors.numpy.save(_flattened(tree)), files.locate(workdir)
+    files.write(folder / MODEL_FILE, content)
+    if model.is_updated:
+        files.write(folder / SPARE_FILE, content)
+
+
+def _flattened(tree: Any, path: str = "") -> dict[str, np.ndarray]:
+    if tree is None:
+        return {}
+    parts = tree._asdict() if hasattr(tree, "_asdict") else tree
+    if not isinstance(parts, Mapping):
+        return {path: np.asarray(tree, order="C")}
+    arrays: dict[str, np.ndarray] = {}
+    for name, part in parts.items():
+        arrays |= _flattened(part, f"{path}/{name}" if path else name)
+    return arrays
+
+
+def _nested(arrays: Mapping[str, np.ndarray]) -> Tree:
+    tree: Tree = {}
+    for path, array in arrays.items():
+        *parents, name = path.split("/")
+        branch = tree
+        for parent in parents:
+            branch = branch.setdefault(parent, {})
+        branch[name] = array
+    return tree
+
+
+def load(workdir: files.PathLike, **own: Any) -> Model:
+    """The model of a run. It needs only `model.safetensors`: not the data, and no encoder's weights.
+
+    Args:
+        own: what the file cannot hold, as it was given to `configure`: your `interaction`, your `modalities`, and a
+            function as `text_encoder` or `image_encoder`. Those two and `image_weights` also say where an encoder
+            has moved to.
+    """
+    if unknown := own.keys() - {*_OBJECTS, *_ENCODERS}:
+        raise UserError(f"`load` takes {', '.join(_OBJECTS + _ENCODERS)}, and not {', '.join(sorted(unknown))}.")
+    path = files.locate(workdir) / MODEL_FILE
+    if not path.exists():
+        raise UserError(f"There is no model at {path}. Train one first, or check --workdir.")
+    return read(path, own)
+
+
+def read(path: files.PathLike, own: Mapping[str, Any]) -> Model:
+    try:
+        if files.is_remote(path):
+            tree = _nested(safetensors.numpy.load(files.locate(path).read_bytes()))
+        else:
+            tree = _nested(safetensors.numpy.load_file(path))
+        manifest = json.loads(tree["manifest"].tobytes())
+    except (safetensors.SafetensorError, KeyError, ValueError) as error:
+        raise UserError(f"{path} is damaged or is not an mkge_jax model ({error}). {_remedy(path)}") from error
+    if manifest["format"] > FORMAT:
+        raise UserError(
+            f"{path} has format {manifest['format']}, and this release reads up to {FORMAT}. Upgrade mkge_jax."
+        )
+    if manifest["format"] == 1:
+        manifest, tree = migration.from_format_1(manifest, tree)
+    return _model(manifest, tree, own)
+
+
+def _remedy(path: files.PathLike) -> str:
+    spare = files.locate(path).with_name(SPARE_FILE)
+    if spare.exists() and spare != files.locate(path):
+        return f"Copy {spare} over it: that is the model as of the last `add` or `update`."
+    return "Move it away and repeat the run's `train` command to write it again, and then any `add` or `update`."
+
+
+def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any]) -> Model:
+    def by_modality(name: str) -> dict[str, Inputs]:
+        return {modality: Inputs(**arrays) for modality, arrays in sorted(tree.get(name, {}).items())}
+
+    config = Config.from_json(manifest["config"], {name: own[name] for name in _OBJECTS if name in own})
+    modalities = tuple(
+        catalogue.relocate(modality, own) for modality in catalogue.restore(config, manifest["modalities"])
+    )
+    graph = Graph(
+        **{name: manifest[name] for name in _LABELS},
+        **{split: tree["splits"][split] for split in SPLITS},
+        attributes=Attributes(manifest["attributes"], **tree.get("attributes", {})),
+        false_triples=tree.get("false", {}),
+        held_out=tuple(manifest["held_out"]),
+    )
+    return Model(
+        config=config,
+        graph=graph,
+        encoders=Encoders(tree.get("encoders", {}), modalities, config.dim, config.unit_ball),
+        inputs=by_modality("inputs"),
+        captions=by_modality("captions"),
+        own_views=by_modality("views"),
+        relation_table=tree["relations"],
+        mix=manifest["mix"],
+        tuned=tree.get("tuned", {}),
+        rules=OneStepRules(**tree["rules"]) if "rules" in tree else None,
+        text_links=tree["text_links"],
+        stage=_stage(tree["stage"], manifest["features"]) if "stage" in tree else None,
+        calibration=Calibration(**tree["calibration"]) if "calibration" in tree else None,
+        is_updated=manifest["is_updated"],
+    )
+
+
+def _stage(tree: Tree, features: list[str]) -> SecondStage:
+    stage = SecondStage(
+        paths=PathRules(**tree["paths"]),
+        bases={name: Basis(**basis) for name, basis in tree["bases"].items()},
+        differences=Differences(**tree["differences"]) if "differences" in tree else None,
+        unconfirmed=tree["unconfirmed"],
+    )
+    return dataclasses.replace(stage, features=features, networks=tree.get("networks"))

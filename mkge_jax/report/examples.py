@@ -1,0 +1,116 @@
+"""What the report shows of a model at work: its best rules, and some answers with their reasons."""
+
+import collections
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkge_jax.evaluation import final
+from mkge_jax.graph import triples
+from mkge_jax.graph.graph import Graph
+from mkge_jax.model.trained import Model
+from mkge_jax.report import figures
+from mkge_jax.report.printing import Table
+from mkge_jax.reranking import fitting, reasons
+from mkge_jax.retrieval.candidates import Queries, top
+from mkge_jax.rules.links import type_of
+
+_TRIED, _SHOWN, _GUESSES = 128, 4, 3
+_RULES, _RULES_PER_RELATION, _LEAST_SUPPORT = 20, 3, 5
+
+
+class _Outcome(NamedTuple):
+    rank: float
+    triple: list[int]
+    guesses: list[int]
+
+
+def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, Any]]]:
+    """The best and the worst tail queries of a sample, from as many relations as there is room for."""
+    outcomes = sorted(
+        _outcomes(model, _sample(model, graph, split), split == "valid"), key=lambda outcome: outcome.rank
+    )
+    good = _varied([outcome for outcome in outcomes if outcome.rank <= max(outcomes[0].rank, 3)])
+    worst = _varied([outcome for outcome in reversed(outcomes) if outcome not in good and outcome.rank > 1])
+    asked, wording = np.array([outcome.triple for outcome in good]), reasons.Wording(model.graph, list(model.numbers))
+    why = reasons.explain(model.measured, wording, Queries(asked[:, 0], asked[:, 1]), asked[:, 2])
+
+    def card(entity: int) -> dict[str, str]:
+        return {
+            "id": model.entities[entity],
+            "name": model.graph.names[entity] or model.entities[entity],
+            "text": model.graph.descriptions[entity],
+            "picture": figures.thumbnail(graph, entity),
+        }
+
+    def shown(outcome: _Outcome, own_reasons: tuple[str, ...] = ()) -> dict[str, Any]:
+        head, relation, tail = outcome.triple
+        return {
+            "rank": f"{outcome.rank:,.1f}".removesuffix(".0"),
+            "head": card(head),
+            "relation": model.relations[relation],
+            "tail": card(tail),
+            "guesses": [*map(card, outcome.guesses)],
+            "reasons": own_reasons[:2] if model.stage else (),
+        }
+
+    groups = {"Good answers": [*map(shown, good, why)], "The worst answers": [*map(shown, worst)]}
+    return {title: group for title, group in groups.items() if group}
+
+
+def _sample(model: Model, graph: Graph, split: str) -> np.ndarray:
+    """It takes the relations in turn, and favours triples with pictures and with no inverse in train."""
+    held_out = np.random.default_rng(0).permutation(model.splits[split])
+    has_pictures = np.isin(held_out[:, ::2], list(graph.pictures)).sum(1)
+    interest = has_pictures + 2 * ~triples.reversed_in(model.graph.train, held_out)
+    held_out = held_out[np.lexsort((-interest, held_out[:, 1]))]
+    return held_out[np.argsort(triples.place_in_run(held_out[:, 1]), kind="stable")[:_TRIED]]
+
+
+def _outcomes(model: Model, sample: np.ndarray, was_fitted_on: bool) -> list[_Outcome]:
+    answerer, queries, outcomes = model.measured, Queries(sample[:, 0], sample[:, 1]), []
+    for rows in answerer.batches(queries):
+        ranking = answerer.rank(queries.select(rows), folds=fitting.fold_of(sample[rows]) if was_fitted_on else None)
+        known = model.known_index.answers(*queries.select(rows))
+        for place, (triple, scores) in enumerate(zip(sample[rows].tolist(), ranking.scores, strict=True)):
+            others, (head, relation, tail) = known.select(slice(place, place + 1)).pairs()[1], triple
+            _, (rank,) = final.of_query(scores, np.array([tail]), others)
+            scores[others[others != tail]] = -np.inf
+            if head != tail and not answerer.usual_loops[relation]:
+                scores[head] = -np.inf
+            outcomes.append(_Outcome(rank, triple, top(scores, _GUESSES).tolist()))
+    return outcomes
+
+
+def _varied(outcomes: list[_Outcome]) -> list[_Outcome]:
+    """The first few, with a second of any relation only after each has had one."""
+    seen: collections.Counter[int] = collections.Counter()
+    turns = []
+    for outcome in outcomes:
+        turns.append(seen[outcome.triple[1]])
+        seen[outcome.triple[1]] += 1
+    return [outcomes[place] for place in np.argsort(turns, kind="stable")[:_SHOWN]]
+
+
+def top_rules(model: Model) -> list[Table]:
+    """The surest rules for tails, a few of each relation. There is no table for a model without rules."""
+    if model.rules is None:
+        return []
+    relations, found = len(model.relations), {}
+    for role, kind, confidence in zip(*model.rules.roles_and_kinds(), model.rules.confidence.max(1), strict=True):
+        body = int(role), int(type_of(kind))
+        if body[0] != body[1]:
+            found[body] = max(float(confidence), found.get(body, 0))
+    if model.stage:
+        paths = model.stage.paths
+        for rule in np.flatnonzero((paths.support >= _LEAST_SUPPORT) & (paths.confidence >= 0.1)):
+            found[tuple(paths.spelled(int(paths.bodies[rule])))] = float(paths.confidence[rule])
+    rows, shown = list[list[str]](), collections.Counter[int]()
+    for role, *steps in sorted(found, key=found.__getitem__, reverse=True):
+        if role < relations and shown[role] < _RULES_PER_RELATION and len(rows) < _RULES:
+            shown[role] += 1
+            wording = reasons.Wording(model.graph, (), names=["X", *"AB"[: len(steps) - 1], "Y"])
+            condition = ", and ".join(wording.link(place, step, place + 1) for place, step in enumerate(steps))
+            rows.append([condition, wording.link(0, role, len(steps)), f"{found[role, *steps]:.0%}"])
+    note = "Confidence is how often the rule was right among the training triples."
+    return [Table("Top rules", ["if", "then", "confidence"], rows, 2, note)] if rows else []

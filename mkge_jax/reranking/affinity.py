@@ -1,0 +1,105 @@
+"""Which entities suit a role, going by their kind and by the other roles that they have."""
+
+import functools
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import scipy.sparse
+
+from mkge_jax.graph import triples
+from mkge_jax.graph.facts import Facts
+
+_MISFIT = np.log(0.2)
+_CACHED_VALUES = 2**23
+
+
+class Affinity(NamedTuple):
+    """For one role, `[entities]` each. An entity's traits are its roles and its kind.
+
+    Attributes:
+        share: the mean, over its traits, of the share of a trait's bearers that have the role.
+        lift: the mean log of that share over what chance would give; `least_lift` is the lowest.
+        is_misfit: whether it lacks the role, and its kind or its traits together speak clearly against it.
+        answers: how many answers it has in the role.
+    """
+
+    share: np.ndarray
+    lift: np.ndarray
+    least_lift: np.ndarray
+    is_misfit: np.ndarray
+    answers: np.ndarray
+
+
+class Affinities:
+    def __init__(self, facts: Facts, kinds: Sequence[str]):
+        self._facts = facts
+        numbers = {kind: facts.roles + number for number, kind in enumerate(sorted(set(kinds) - {""}))}
+        self._kind = np.array([numbers.get(kind, -1) for kind in kinds], int)
+        has_kind = np.flatnonzero(self._kind >= 0)
+        entity, trait = np.concatenate([facts.anchor, has_kind]), np.concatenate([facts.role, self._kind[has_kind]])
+        shape = (facts.entities, facts.roles + len(numbers))
+        self._traits = scipy.sparse.csr_array((np.ones(len(entity), np.float32), (entity, trait)), shape)
+        self._trait_count = np.diff(self._traits.indptr)
+        # Entities without any fact say nothing about what goes together.
+        self._is_linked = facts.degree > 0
+        self._bearers = self._traits.T @ self._is_linked.astype(np.float32)
+        self._queries_by_role = np.split(np.argsort(facts.role, kind="stable"), np.cumsum(facts.holders))
+        self.of = functools.lru_cache(max(_CACHED_VALUES // facts.entities, 4))(self._of)
+
+    def _of(self, role: int) -> Affinity:
+        facts, traits, queries = self._facts, self._traits, self._queries_by_role[role]
+        answers = np.zeros(facts.entities, np.int32)
+        answers[facts.anchor[queries]] = facts.sizes[queries]
+        holders = facts.anchor[queries]
+        _, places = triples.spans(traits.indptr[holders], self._trait_count[holders])
+        together = np.bincount(traits.indices[places], minlength=traits.shape[1])
+        by_chance = self._bearers * len(holders) / max(self._is_linked.sum(), 1)
+        lift = np.log((together + 1) / (by_chance + 1), dtype=np.float32)
+        share = (together / np.maximum(self._bearers, 1)).astype(np.float32)
+        lift[role] = share[role] = 0
+
+        others = np.maximum(self._trait_count - (answers > 0), 1).astype(np.float32)
+        mean_lift, mean_share = traits @ lift / others, traits @ share / others
+        least_lift, has_traits = np.zeros(facts.entities, np.float32), self._trait_count > 0
+        least_lift[has_traits] = np.minimum.reduceat(lift[traits.indices], traits.indptr[:-1][has_traits])
+        is_misfit = mean_lift < _MISFIT
+        if len(self._kind):
+            is_misfit |= (self._kind >= 0) & (lift[self._kind] < _MISFIT)
+        return Affinity(mean_share, mean_lift, least_lift, is_misfit & (answers == 0), answers)
+
+    def at(self, roles: np.ndarray, entities: np.ndarray) -> Affinity:
+        """For `[queries]` roles and `[queries, ...]` entities."""
+        result = Affinity(*(np.zeros(entities.shape, dtype) for dtype in (np.float32,) * 3 + (bool, np.int32)))
+        for rows in triples.groups(roles):
+            for target, source in zip(result, self.of(int(roles[rows[0]])), strict=True):
+                target[rows] = source[entities[rows]]
+        return result
+
+    def need(self, role: int, own: Affinity) -> np.ndarray:
+        """Roughly how many answers in this role such entities are missing, were the data to grow by its own size.
+
+        The facts that are an entity's only one in the role stand for those of entities that have none yet.
+        """
+        facts = self._facts
+        sizes = facts.sizes[self._queries_by_role[role]]
+        only, lacking = np.sum(sizes == 1) + 0.5, self._lacking_mass(role)
+        further = (sizes.sum() - only + 1) / (sizes.sum() + 1)
+        first = np.minimum(only * _plausibility(own) / lacking, 4)
+        return np.where(own.answers > 0, further * own.answers**0.8, first).astype(np.float32)
+
+    @functools.cached_property
+    def _masses(self) -> dict[int, float]:
+        return {}
+
+    def _lacking_mass(self, role: int) -> float:
+        if role not in self._masses:
+            everyone = self.of(role)
+            self._masses[role] = float(_plausibility(everyone)[everyone.answers == 0].sum()) + 1e-3
+        return self._masses[role]
+
+
+def _plausibility(affinity: Affinity) -> np.ndarray:
+    """An entity without traits could be anything."""
+    has_traits = affinity.lift != 0
+    return np.where(has_traits, affinity.share + 1e-4, 0.1) * np.where(affinity.is_misfit, 0.01, 1)

@@ -1,0 +1,234 @@
+"""The one path from a query to its answers: retrieve candidates, then rerank them.
+
+Evaluation, `predict`, the report and the fitting of the second stage all take it.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from mkge_jax.embedding.score import Params
+from mkge_jax.graph import triples
+from mkge_jax.graph.facts import Facts, usual_loops
+from mkge_jax.reranking import features as pair
+from mkge_jax.reranking import network
+from mkge_jax.reranking.affinity import Affinities
+from mkge_jax.reranking.features import Features, Shortlist
+from mkge_jax.reranking.stage import SecondStage
+from mkge_jax.retrieval.candidates import Queries, Retriever, Scored, top
+from mkge_jax.rules.evidence import BARRED, Evidence, Matches
+from mkge_jax.rules.one_step import worth
+from mkge_jax.rules.paths import Paths, Walker
+
+SHORTLIST, SHORTLIST_WITHOUT_STAGE = 100, 16
+LIKELY = 0.5
+RULE_WEIGHT, _MISFIT = 1.5, -8.0
+_FLOOR_POWER = 3
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Knowledge:
+    """What answers are drawn from, besides the first stage's vectors.
+
+    Attributes:
+        stated: the triples that count as evidence.
+        spaces: by name, the tables of anchors and of candidates whose products are likenesses.
+        numbers: `[entities, attributes]`, with NaN for a missing value.
+    """
+
+    stated: np.ndarray
+    kinds: Sequence[str]
+    spaces: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    numbers: np.ndarray
+
+
+class Ranking(NamedTuple):
+    """The answers to a batch of queries.
+
+    Attributes:
+        scores: `[queries, entities]`: the final order. With a second stage, stated answers are above 0, the shortlist
+            has its log probabilities, and all others lie below those. Without one, these are `score_fn`'s.
+        prior: `[queries, places]`: what the shortlist was chosen by, less the best.
+        matches: the links behind the answers, if there are rules; `walked` has the longer paths.
+    """
+
+    scores: np.ndarray
+    shortlist: Shortlist
+    prior: np.ndarray
+    features: Features
+    matches: Matches | None = None
+    walked: Sequence[Paths] = ()
+
+
+class Answerer:
+    """Prepared once, for any number of queries. `params.evidence` must hold the links of `knowledge.stated`."""
+
+    def __init__(self, params: Params, knowledge: Knowledge, stage: SecondStage | None):
+        self.knowledge, self.stage, self.evidence = knowledge, stage, params.evidence
+        self.retriever = Retriever(params, knowledge.spaces)
+        self.facts = Facts(knowledge.stated, params.entity_count, params.relation_count)
+        self.usual_loops = np.tile(usual_loops(knowledge.stated, params.relation_count), 2)
+        self.affinities = Affinities(self.facts, knowledge.kinds)
+        if stage and params.evidence:
+            self._walker = Walker(params.evidence.links, int(stage.paths.types))
+
+    def with_stage(self, stage: SecondStage) -> "Answerer":
+        """The same preparations, for a stage that differs only in what it learned from validation."""
+        changed = object.__new__(Answerer)
+        changed.__dict__ = {name: value for name, value in vars(self).items() if name != "_networks"} | {"stage": stage}
+        return changed
+
+    def batches(self, queries: Queries) -> Iterator[np.ndarray]:
+        """Places in `queries`, as many at a time as `rank` takes, and those of one role together."""
+        order = np.argsort(queries.roles, kind="stable")
+        for start in range(0, len(order), self.retriever.batch_size):
+            yield order[start : start + self.retriever.batch_size]
+
+    def rank(self, queries: Queries, asked: np.ndarray | None = None, folds: np.ndarray | None = None) -> Ranking:
+        """
+        Args:
+            asked: for each query, a candidate whose features are wanted even if it is not among the best.
+            folds: for validation queries, the network that has not seen them.
+        """
+        ranking = self.retrieve(queries, asked)
+        return self.rerank(ranking, folds)
+
+    def retrieve(self, queries: Queries, asked: np.ndarray | None = None) -> Ranking:
+        """The shortlists and their features. The scores are still the priors."""
+        scored = self.retriever(queries)
+        matches = self.evidence.matches(*queries) if self.evidence else None
+        if self.stage and self.evidence and matches:
+            walked = self._walker.walk(*queries, self.stage.paths)
+            scores = self._priors(queries, scored, self.evidence, matches, walked)
+        else:
+            walked, scores = [], scored.scores.copy()
+            if self.evidence and matches:
+                query, candidate, bonus = self.evidence.best(matches, *queries)
+                scores[query, candidate] += bonus
+        shortlist = self._shortlist(queries, scores, asked)
+        prior = shortlist.values(scores)
+        prior = np.maximum(prior - shortlist.best(prior), 2 * BARRED)
+        features = {"prior: gap": prior, "prior: log softmax": shortlist.log_softmax(prior)}
+        features |= pair.of_vectors(shortlist, scored) | pair.of_counts(shortlist, self.facts, self.affinities)
+        if self.stage and matches:
+            place_of = pair.Cells.places(shortlist, self.facts.entities)
+            features |= pair.of_links(shortlist, place_of, matches, self.facts.roles)
+            features |= pair.of_paths(shortlist, place_of, walked)
+            features |= pair.of_likeness(shortlist, scored, self.retriever, pair.peers(shortlist, self.facts))
+            if self.stage.differences:
+                features |= pair.of_numbers(shortlist, self.stage.differences, self.knowledge.numbers)
+        return Ranking(scores, shortlist, prior, features, matches, walked)
+
+    def _priors(
+        self, queries: Queries, scored: Scored, evidence: Evidence, matches: Matches, walked: Sequence[Paths]
+    ) -> np.ndarray:
+        """The vectors' scores, raised by each candidate's best rule and lowered where it is of the wrong kind."""
+        priors = scored.scores.copy()
+        for rows in triples.groups(queries.roles):
+            misfits = self.affinities.of(int(self.facts.opposite(queries.roles[rows[0]]))).is_misfit
+            priors[rows] += np.float32(_MISFIT) * misfits
+        cell, confidence = self._supported(matches, walked)
+        flat = priors.reshape(-1)
+        np.maximum.at(flat, cell, flat[cell] + RULE_WEIGHT * worth(confidence))
+        priors[np.arange(len(priors)), queries.anchors] += evidence.loop_bonus[queries.roles]
+        return priors
+
+    def _supported(self, matches: Matches, walked: Sequence[Paths]) -> tuple[np.ndarray, np.ndarray]:
+        """For each link and path, `query · entities + candidate`, and its rule's confidence."""
+        ends = [(matches.query, matches.candidate), *((paths.query, paths.end) for paths in walked)]
+        cell = np.concatenate([query * self.facts.entities + candidate for query, candidate in ends])
+        return cell, np.concatenate([matches.confidence, *(paths.confidence for paths in walked)])
+
+    def promise(self, queries: Queries, with_paths: bool) -> np.ndarray:
+        """For each query, the best confidence of any rule that points to a new answer. It needs no vectors."""
+        best = np.zeros(len(queries.anchors), np.float32)
+        if not self.evidence:
+            return best
+        for start in range(0, len(best), 2048):
+            part = queries.select(slice(start, start + 2048))
+            walked = self._walker.walk(*part, self.stage.paths) if with_paths and self.stage else []
+            cell, confidence = self._supported(self.evidence.matches(*part), walked)
+            query, candidate = np.divmod(cell[confidence > 0.01], self.facts.entities)
+            is_new = ~self.facts.contains(part.anchors[query], part.roles[query], candidate)
+            np.maximum.at(best, start + query[is_new], confidence[confidence > 0.01][is_new])
+        return best
+
+    def _shortlist(self, queries: Queries, scores: np.ndarray, asked: np.ndarray | None) -> Shortlist:
+        """Stated answers are no suggestions, so they take no place. Nor does the anchor, unless loops are usual."""
+        size = SHORTLIST if self.stage else SHORTLIST_WITHOUT_STAGE
+        candidates, listed = np.zeros((len(scores), size + 1), np.int32), np.zeros((len(scores), size + 1), bool)
+        query, answer = self.facts.answers(*queries).pairs()
+        loopless = np.flatnonzero(~self.usual_loops[queries.roles])
+        left_out = np.concatenate([query, loopless]), np.concatenate([answer, queries.anchors[loopless]])
+        kept, scores[left_out] = scores[left_out], -np.inf
+        for query, own in enumerate(scores):
+            best = top(own, size)
+            candidates[query, : len(best)], listed[query, : len(best)] = best, True
+        scores[left_out] = kept
+        if asked is not None:
+            candidates[:, -1] = asked
+        return Shortlist(queries, candidates, listed)
+
+    def lists(self, ranking: Ranking, names: Sequence[str]) -> network.Lists:
+        for_head, relation = np.divmod(ranking.shortlist.queries.roles, self.facts.relations)
+        stacked = pair.stacked(ranking.features, list(names), ranking.prior.shape)
+        return network.Lists(stacked, ranking.prior, ranking.shortlist.listed, relation.astype(np.int32), for_head > 0)
+
+    @functools.cached_property
+    def _networks(self) -> network.Weights:
+        return jax.device_put(self.stage.networks if self.stage else None)
+
+    def logits(self, lists: network.Lists, folds: np.ndarray | None = None) -> np.ndarray:
+        """`[queries, places]`, from the networks."""
+        count = len(lists.prior)
+        by_fold = np.asarray(network.logits(self._networks, jax.tree.map(self.retriever.padded, lists)))[:, :count]
+        return by_fold.mean(0) if folds is None else by_fold[folds, np.arange(count)]
+
+    def rerank(self, ranking: Ranking, folds: np.ndarray | None = None) -> Ranking:
+        """Writes the final order into the scores, and adds the features that tell how sure it is."""
+        shortlist, logits = ranking.shortlist, ranking.prior
+        if self.stage and self.stage.networks:
+            logits = self.logits(self.lists(ranking, self.stage.features), folds)
+            logits = logits + np.float32(_MISFIT) * ranking.features["kind: misfit"]
+        learned = shortlist.log_softmax(logits)
+        if self.stage:
+            self._write(ranking.scores, shortlist, np.maximum(learned, self._floors(ranking, self.stage)))
+        verdict = {"verdict: log probability": learned, "verdict: logit": logits}
+        return ranking._replace(features=ranking.features | verdict)
+
+    def _unconfirmed(self, ranking: Ranking, trust: np.ndarray) -> np.ndarray:
+        """`[queries, places]`: the best confidence, times its rule's `trust`, among the rules that are likely."""
+        shortlist, matches = ranking.shortlist, ranking.matches
+        if matches is None or not trust.any():
+            return np.zeros(shortlist.candidates.shape, np.float32)
+        rows = np.flatnonzero(matches.confidence >= LIKELY)
+        place_of = pair.Cells.places(shortlist, self.facts.entities)
+        cells = pair.Cells(shortlist, place_of, matches.query[rows], matches.candidate[rows])
+        return cells.max((matches.confidence[rows] * trust[matches.rule[rows]])[cells.rows])
+
+    def least_confidence(self, ranking: Ranking) -> np.ndarray:
+        """`[queries, places]`: the confidence that training triples vouch for where validation has no example."""
+        return self._unconfirmed(ranking, self.stage.unconfirmed if self.stage else np.zeros(0))
+
+    def _floors(self, ranking: Ranking, stage: SecondStage) -> np.ndarray:
+        """The least log probability of each candidate. Several such candidates share it, as answers do."""
+        confidence = self._unconfirmed(ranking, stage.unconfirmed > 0)
+        rivals = np.maximum(np.sum((confidence > 0) & ranking.shortlist.listed, axis=1, keepdims=True), 1)
+        return np.log(confidence**_FLOOR_POWER / rivals, where=confidence > 0, out=np.full(confidence.shape, -np.inf))
+
+    def _write(self, scores: np.ndarray, shortlist: Shortlist, log_probabilities: np.ndarray) -> None:
+        """Shifts all priors to below the shortlist, keeping their order, and lifts the stated answers above it."""
+        stated = self.facts.answers(*shortlist.queries).pairs()
+        priors = shortlist.values(scores)
+        above_best = scores[stated] - shortlist.best(priors)[stated[0], 0]
+        ceiling = -shortlist.best(-log_probabilities) - 1
+        scores += (ceiling + shortlist.best(-priors)).astype(np.float32)
+        itself = np.arange(len(scores)), shortlist.queries.anchors
+        scores[itself] = np.minimum(scores[itself], ceiling[:, 0] + BARRED)
+        query, place = np.nonzero(shortlist.listed)
+        scores[query, shortlist.candidates[query, place]] = log_probabilities[query, place]
+        scores[stated] = 1 + np.logaddexp(0, above_best)

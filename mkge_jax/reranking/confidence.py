@@ -1,0 +1,256 @@
+"""Confidence: the share of such suggestions that turned out to be hidden facts on validation.
+
+A triple is always judged as an answer to the same query, whichever way it was asked for: the one from the end of its
+relation that has fewer answers. So it has one confidence. The suggestions that are counted are those of all queries,
+also of the many that have no hidden answer, which a weighted sample stands for.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import scipy.special
+
+from mkge_jax.graph.facts import Facts
+from mkge_jax.reranking.answerer import Answerer, Ranking
+from mkge_jax.reranking.features import Features
+from mkge_jax.retrieval.candidates import Queries
+
+_ANSWERED, _UNANSWERED, _SCREENED = 5000, (600, 3000), 8
+_TOP, _STRIDE = 6, 12
+"""Of each shortlist, the first few suggestions are counted, and of the rest every so many."""
+_KNOTS, _RIDGE, _RELATION_RIDGE, _ROUNDS = (0.03, 0.2, 0.5, 0.8, 0.97), 3.0, 2.0, 25
+_SHARED = (
+    "verdict: log probability",
+    "verdict: logit",
+    "vectors: score",
+    "vectors: log softmax",
+    "counts: times the answer",
+    "counts: candidate's degree",
+    "kind: lift",
+    "query: need",
+    "query: known answers",
+    "query: degree",
+    "query: lift",
+    "query: answers for each anchor",
+    "query: facts of the relation",
+)
+_OF_THE_STAGE = (
+    "link: confidence",
+    "mention: confidence",
+    "paths: best of 2 steps",
+    "paths: summed of 2 steps",
+    "vectors: reversed",
+    "fused: holders max",
+)
+
+
+class Calibration(NamedTuple):
+    """A logistic regression on piecewise linear functions of a few features, with an offset for each relation.
+
+    Attributes:
+        for_head: `bool[relations]`: whether a relation's triples are judged as answers to the head query.
+        knots: `[features, knots]`. Beyond the outer ones a function stays level, except that of the first feature.
+    """
+
+    for_head: np.ndarray
+    knots: np.ndarray
+    weights: np.ndarray
+    offsets: np.ndarray
+
+    def roles(self, relations: np.ndarray) -> np.ndarray:
+        return relations + self.for_head[relations] * len(self.for_head)
+
+    def queries(self, facts: np.ndarray) -> tuple[Queries, np.ndarray]:
+        """The query by which each triple is judged, and the triple's answer to it."""
+        head, relation, tail = facts.T
+        for_head = self.for_head[relation]
+        return Queries(np.where(for_head, tail, head), self.roles(relation)), np.where(for_head, head, tail)
+
+    def __call__(self, inputs: np.ndarray, relations: np.ndarray) -> np.ndarray:
+        """From `[n, features]` and `[n]`."""
+        return scipy.special.expit(_design(inputs, self.knots) @ self.weights + self.offsets[relations])
+
+    def for_relations(self, facts: Facts) -> "Calibration":
+        """The same for a graph that has gained relations."""
+        known = len(self.for_head)
+        for_head = np.concatenate([self.for_head, directions(facts).for_head[known:]])
+        return self._replace(for_head=for_head, offsets=np.pad(self.offsets, (0, facts.relations - known)))
+
+
+class Suggestions(NamedTuple):
+    """A weighted sample of all suggestions: their inputs to the calibration, and whether each is a hidden fact."""
+
+    inputs: np.ndarray
+    relations: np.ndarray
+    is_fact: np.ndarray
+    weight: np.ndarray
+    floor: np.ndarray
+
+
+def directions(facts: Facts) -> Calibration:
+    """A calibration that knows only its directions."""
+    heads, tails = np.split(facts.holders, 2)
+    return Calibration(tails > heads, *np.zeros((3, 0)))
+
+
+def inputs_of(features: Features, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """`[n, features]` for these places of a ranking's shortlists."""
+    shape = features["prior: gap"].shape
+    names = [name for name in (*_SHARED, *_OF_THE_STAGE) if name in features]
+    columns = [np.broadcast_to(features[name], shape)[query, place] for name in names]
+    probability = np.exp(np.minimum(columns[0], 0))
+    odds = np.log(probability + 1e-9) - np.log(1.001 - probability)
+    best = features["verdict: log probability"][:, :-1].max(1)[query]
+    return np.stack([*columns, odds, best], axis=1).astype(np.float32)
+
+
+def of_places(
+    answerer: Answerer, calibration: Calibration, ranking: Ranking, query: np.ndarray, place: np.ndarray
+) -> np.ndarray:
+    """The confidence of these places. The queries must be those by which their triples are judged."""
+    relations = ranking.shortlist.queries.roles[query] % answerer.facts.relations
+    estimate = calibration(inputs_of(ranking.features, query, place), relations)
+    return np.maximum(estimate, answerer.least_confidence(ranking)[query, place])
+
+
+def of_triples(
+    answerer: Answerer, calibration: Calibration, facts: np.ndarray, folds: np.ndarray | None = None
+) -> np.ndarray:
+    """The confidence of each triple. That of a stated one is 1, and that of an unusual loop 0."""
+    queries, answers = calibration.queries(facts)
+    is_stated = answerer.facts.contains(*queries, answers)
+    is_odd_loop = (queries.anchors == answers) & ~answerer.usual_loops[queries.roles]
+    confidence, open_ = is_stated.astype(float), np.flatnonzero(~is_stated & ~is_odd_loop)
+    for rows in answerer.batches(queries.select(open_)):
+        own = open_[rows]
+        ranking = answerer.rank(queries.select(own), answers[own], None if folds is None else folds[own])
+        confidence[own] = of_places(answerer, calibration, ranking, np.arange(len(rows)), np.full(len(rows), -1))
+    return confidence
+
+
+def suggestions(
+    answerer: Answerer,
+    calibration: Calibration,
+    hidden: np.ndarray,
+    known: Facts,
+    folds_of: Callable[[Queries], np.ndarray | None] = lambda queries: None,
+) -> Suggestions:
+    """Suggestions to count against the `hidden` triples. Those that are other `known` facts are left out."""
+    answers = Facts(hidden, known.entities, known.relations)
+    queries, query_weight = _sample(answerer, calibration, answers)
+    parts = []
+    for rows in answerer.batches(queries):
+        batch = queries.select(rows)
+        ranking = answerer.rank(batch, folds=folds_of(batch))
+        shortlist = ranking.shortlist
+        asked = batch.anchors[:, None], batch.roles[:, None], shortlist.candidates
+        is_fact = answers.contains(*asked)
+        is_suggestion = shortlist.listed & (is_fact | ~known.contains(*asked))
+        order = np.argsort(
+            -np.where(shortlist.listed, shortlist.values(ranking.scores), -np.inf), axis=1, kind="stable"
+        )
+        rank = np.argsort(order, axis=1)
+        is_sure = is_fact | (rank < _TOP)
+        query, place = np.nonzero(is_suggestion & (is_sure | ((rank + rows[:, None]) % _STRIDE == 0)))
+        weight = query_weight[rows[query]] * np.where(is_sure[query, place], 1, _STRIDE)
+        relations, floor = batch.roles[query] % known.relations, answerer.least_confidence(ranking)[query, place]
+        parts.append((inputs_of(ranking.features, query, place), relations, is_fact[query, place], weight, floor))
+    return Suggestions(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+def _sample(answerer: Answerer, calibration: Calibration, hidden: Facts) -> tuple[Queries, np.ndarray]:
+    """Queries, and for how many each stands. Those without a hidden answer are drawn by how promising they look."""
+    rng = np.random.default_rng(0)
+    roles = calibration.roles(np.arange(hidden.relations))
+    answered = rng.permutation(np.flatnonzero(np.isin(hidden.role, roles)))
+    wanted = int(np.clip(len(answered), *_UNANSWERED))
+
+    def needs() -> Iterator[tuple[int, np.ndarray]]:
+        for role in roles.tolist():
+            yield role, np.sqrt(answerer.affinities.need(role, answerer.affinities.of(role))) + 0.01
+
+    total = sum(float(need.sum()) for _, need in needs())
+    drawn = []
+    for role, need in needs():
+        chance = np.minimum(need * (_SCREENED * wanted / total), 1)
+        anchors = np.flatnonzero(rng.random(len(chance)) < chance)
+        drawn.append((anchors, np.full(len(anchors), role), chance[anchors]))
+    anchors, drawn_roles, chance = map(np.concatenate, zip(*drawn, strict=True))
+    is_open = hidden.answers(anchors, drawn_roles).count == 0
+    screened, chance = Queries(anchors, drawn_roles).select(is_open), chance[is_open]
+    interest = answerer.promise(screened, with_paths=False) + 0.05
+    second_chance = np.minimum(interest * wanted / max(interest.sum(), 1e-9), 1)
+    kept = rng.random(len(chance)) < second_chance
+
+    chosen = answered[:_ANSWERED]
+    queries = Queries(
+        np.concatenate([hidden.anchor[chosen], screened.anchors[kept]]),
+        np.concatenate([hidden.role[chosen], screened.roles[kept]]),
+    )
+    return queries, np.concatenate(
+        [np.full(len(chosen), len(answered) / len(chosen)), 1 / (chance * second_chance)[kept]]
+    )
+
+
+def _design(inputs: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """A constant, the first feature as it is, and for each stretch between two knots a ramp from 0 to 1."""
+    ramps = (inputs[:, :, None] - knots[:, :-1]) / np.maximum(np.diff(knots, axis=1), 1e-3)
+    return np.hstack(
+        [np.ones((len(inputs), 1)), inputs[:, :1], ramps.clip(0, 1).reshape(len(inputs), -1)], dtype=np.float32
+    )
+
+
+def fit(calibration: Calibration, sample: Suggestions) -> Calibration:
+    """Newton's method, taking turns between the weights and the offsets.
+
+    With little data, confidence falls back on the ranker's probability, shifted to the overall share of facts.
+    """
+    # Half of the knots follow the facts, since that is where confidence is worth telling apart.
+    facts = sample.inputs[sample.is_fact]
+    others = sample.inputs[np.linspace(0, len(sample.inputs) - 1, max(len(facts), 20)).astype(int)]
+    knots = np.quantile(np.concatenate([facts, others]), (0, *_KNOTS, 1), axis=0).T.astype(np.float32)
+    design, relations = _design(sample.inputs, knots), len(calibration.for_head)
+    start, ridge = np.zeros(design.shape[1]), np.full(design.shape[1], _RIDGE / 4)
+    start[1], ridge[0], ridge[1] = 1, 0.05, 20
+    weights, offsets = start.copy(), np.zeros(relations)
+
+    def cost(weights: np.ndarray) -> float:
+        logits = design @ weights.astype(np.float32) + offsets[sample.relations]
+        misfit = sample.weight @ (np.logaddexp(0, logits) - sample.is_fact * logits)
+        return float(misfit + ridge @ (weights - start) ** 2 / 2)
+
+    def slopes() -> tuple[np.ndarray, np.ndarray]:
+        estimate = scipy.special.expit(design @ weights.astype(np.float32) + offsets[sample.relations])
+        return sample.weight * (estimate - sample.is_fact), sample.weight * estimate * (1 - estimate)
+
+    for _ in range(_ROUNDS):
+        before, (slope, bend) = cost(weights), slopes()
+        weighed = design * np.sqrt(bend, dtype=np.float32)[:, None]
+        step = np.linalg.solve(
+            weighed.T @ weighed + np.diag(ridge), slope.astype(np.float32) @ design + ridge * (weights - start)
+        )
+        while cost(weights - step) > before and np.abs(step).max() > 1e-6:
+            step /= 2
+        weights -= step
+        slope, bend = (np.bincount(sample.relations, part, relations) for part in slopes())
+        offsets -= ((slope + _RELATION_RIDGE * offsets) / (bend + _RELATION_RIDGE)).clip(-1, 1)
+        if abs(before - cost(weights)) < 2e-4 * before:
+            break
+    return calibration._replace(knots=knots, weights=weights.astype(np.float32), offsets=offsets.astype(np.float32))
+
+
+def table(calibration: Calibration, sample: Suggestions) -> dict:
+    """How confidence fares on a sample: its error among suggestions above 0.1, and precision at three levels."""
+    confidence = np.maximum(calibration(sample.inputs, sample.relations), sample.floor)
+    above = np.flatnonzero(confidence > 0.1)
+    gaps = np.bincount(
+        (confidence[above] * 10).astype(int).clip(max=9), (sample.weight * (confidence - sample.is_fact))[above]
+    )
+    levels = {}
+    for level in (0.5, 0.8, 0.9):
+        count = float(sample.weight[confidence >= level].sum())
+        right = float(sample.weight[(confidence >= level) & sample.is_fact].sum())
+        levels[str(level)] = {"suggestions": round(count), "precision": right / count if count else None}
+    error = float(np.abs(gaps).sum() / sample.weight[above].sum()) if len(above) else None
+    return {"calibration_error": error, "at_least": levels}

@@ -1,0 +1,103 @@
+"""Fitting the second stage and the confidence on the validation triples."""
+
+import dataclasses
+import functools
+
+import jax
+import numpy as np
+
+from mkge_jax.graph import triples
+from mkge_jax.graph.facts import Facts
+from mkge_jax.reranking import confidence, network
+from mkge_jax.reranking.answerer import LIKELY, Answerer
+from mkge_jax.reranking.confidence import Calibration
+from mkge_jax.reranking.stage import SecondStage
+from mkge_jax.retrieval.candidates import Queries
+from mkge_jax.rules import one_step
+from mkge_jax.rules.evidence import Evidence
+from mkge_jax.rules.links import CROWDS, type_of
+
+MAX_TRIPLES, LEAST_EXAMPLES = 10_000, 200
+_TRIPLES_PER_QUERY = 50
+_FAITH = 5.0
+"""The number of suggestions that a rule's confidence among training triples is worth on validation."""
+
+
+def fold_of(facts: np.ndarray) -> np.ndarray:
+    """Each triple's fold. It depends only on the pair of entities, so a triple and its inverse fall together."""
+    low, high = np.sort(facts[:, ::2].astype(np.uint64), axis=1).T
+    mixed = (low * np.uint64(0x9E3779B97F4A7C15) + high) * np.uint64(0xBF58476D1CE4E5B9)
+    return ((mixed >> np.uint64(40)) % np.uint64(network.FOLDS)).astype(np.int32)
+
+
+def unconfirmed(evidence: Evidence, valid: np.ndarray, known: Facts) -> np.ndarray:
+    """See `SecondStage.unconfirmed`. The more suggestions validation denies, the less confidence is left."""
+    links, rules = evidence.links, evidence.rules
+    role, kind = rules.roles_and_kinds()
+    trust = np.zeros(len(role), np.float32)
+    hidden = Facts(valid, known.entities, known.relations)
+    anchors, link_type = links.anchors(), type_of(links.kind)
+    by_type = {int(link_type[rows[0]]): rows for rows in triples.groups(link_type)}
+    is_likely = (rules.confidence.max(1) >= LIKELY) & (type_of(kind) != role)
+    for first in triples.numbered(one_step.key(role, type_of(kind) * CROWDS)[is_likely])[0].tolist():
+        own = np.flatnonzero((rules.keys >= first) & (rules.keys < first + CROWDS))
+        rows = by_type.get(int(type_of(kind[own[0]])), np.zeros(0, int))
+        suggested = anchors[rows], role[own[0]], links.other[rows]
+        if not hidden.contains(*suggested).any():
+            trust[own] = _FAITH / (_FAITH + np.sum(~known.contains(*suggested)))
+    return trust
+
+
+def with_networks(answerer: Answerer, stage: SecondStage, valid: np.ndarray, known: Facts, seed: int) -> SecondStage:
+    """The stage with networks that have learned to put the `valid` triples' answers first."""
+    gathered = gather(answerer, valid, known)
+    if gathered is None:
+        return stage
+    names, lists, examples = gathered
+    return dataclasses.replace(stage, features=names, networks=network.fit(lists, examples, known.relations, seed))
+
+
+def gather(
+    answerer: Answerer, valid: np.ndarray, known: Facts
+) -> tuple[list[str], network.Lists, network.Examples] | None:
+    """The features' names, the shortlists that hold a valid answer, and an example for each such answer."""
+    sample = np.random.default_rng(0).permutation(valid)[:MAX_TRIPLES]
+    asked = triples.by_role(sample, known.relations)
+    folds = np.tile(fold_of(sample), 2)
+    keys, query_of = triples.numbered(known.key(asked[:, 0], asked[:, 1]))
+    queries, triples_of = Queries(*np.divmod(keys, known.roles)), triples.groups(query_of)
+    names, lists, examples, count = list[str](), [], [], 0
+    for rows in answerer.batches(queries):
+        ranking = answerer.retrieve(queries.select(rows))
+        shortlist, names = ranking.shortlist, list(ranking.features)
+        own = np.concatenate([triples_of[row][:_TRIPLES_PER_QUERY] for row in rows])
+        query = np.repeat(np.arange(len(rows)), [len(triples_of[row][:_TRIPLES_PER_QUERY]) for row in rows])
+        is_answer = (shortlist.candidates[query] == asked[own, 2:]) & shortlist.listed[query]
+        found = is_answer.any(1)
+        own, query, is_answer = own[found], query[found], is_answer[found]
+        is_known = known.contains(queries.anchors[rows, None], queries.roles[rows, None], shortlist.candidates)
+        rivals = (shortlist.listed & ~is_known)[query] | is_answer
+        used, renumbered = triples.numbered(query)
+        batch = jax.tree.map(functools.partial(np.take, indices=used, axis=0), answerer.lists(ranking, names))
+        lists.append(batch._replace(features=batch.features.astype(np.float16)))
+        examples.append(network.Examples(count + renumbered, is_answer.argmax(1), rivals, folds[own]))
+        count += len(used)
+    joined_lists, joined_examples = (
+        jax.tree.map(lambda *parts: np.concatenate(parts), *own) for own in (lists, examples)
+    )
+    if np.bincount(joined_examples.fold, minlength=network.FOLDS).min() < LEAST_EXAMPLES // (2 * network.FOLDS):
+        return None
+    return (names, joined_lists, joined_examples) if len(joined_examples.fold) >= LEAST_EXAMPLES else None
+
+
+def calibration(answerer: Answerer, valid: np.ndarray, known: Facts) -> Calibration | None:
+    """Each query is ranked by a network that has not seen its first hidden answer, as a test query would be."""
+    hidden = Facts(valid, known.entities, known.relations)
+
+    def folds_of(queries: Queries) -> np.ndarray:
+        first = hidden.answer[hidden.answers(*queries).start]
+        return fold_of(np.stack([queries.anchors, queries.roles, first], axis=1))
+
+    directions = confidence.directions(answerer.facts)
+    sample = confidence.suggestions(answerer, directions, valid, known, folds_of)
+    return confidence.fit(directions, sample) if len(sample.weight) else None

@@ -1,0 +1,108 @@
+"""How alike entities are, in structure, text and pictures."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from mkge_jax.graph.inputs import Inputs
+
+WIDTH, _SHARED_WIDTH = 128, 384
+PEERS = 16
+"""How many of a candidate's holders, and of an anchor's known answers, are compared."""
+_SAMPLE, _SHARPNESS = 20_000, 10.0
+MEASURES = ("direct", "holders max", "holders mean", "holders vote", "answers max", "answers mean")
+
+
+class Basis(NamedTuple):
+    """The centre of a space and its main axes, so that a cosine costs the same in every space."""
+
+    centre: np.ndarray
+    axes: np.ndarray
+
+    @classmethod
+    def of(cls, vectors: Inputs, trained: np.ndarray) -> "Basis":
+        entities = np.flatnonzero(vectors.present & trained)
+        sample = vectors.values[entities[:: max(len(entities) // _SAMPLE, 1)]].astype(np.float32)
+        centre = sample.mean(0) if len(sample) > 1 else np.zeros(sample.shape[1], np.float32)
+        centred = _unit(sample - centre)
+        _, axes = np.linalg.eigh(centred.T @ centred)
+        return cls(centre, np.ascontiguousarray(axes[:, -WIDTH:]))
+
+    def place(self, vectors: Inputs) -> np.ndarray:
+        """Vectors of length 1, and 0 for entities that have none."""
+        placed = np.zeros((len(vectors.present), self.axes.shape[1]), np.float32)
+        entities = np.flatnonzero(vectors.present)
+        placed[entities] = _unit(vectors.values[entities].astype(np.float32) @ self.axes - self.centre @ self.axes)
+        return placed
+
+
+def _unit(vectors: np.ndarray) -> np.ndarray:
+    return vectors / np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)[:, None]
+
+
+class Peers(NamedTuple):
+    """Entities to compare with, padded with -1.
+
+    Attributes:
+        holders: `[queries, candidates, PEERS]`: anchors that already have the candidate as an answer in this role.
+        answers: `[queries, PEERS]`: the anchor's known answers.
+    """
+
+    holders: Any
+    answers: Any
+
+
+def measure(table: jax.Array, to_anchor: jax.Array, candidates: jax.Array, peers: Peers) -> dict[str, jax.Array]:
+    """Each of `MEASURES` as `[queries, candidates]`.
+
+    Args:
+        table: `[entities, width]`, from `Basis.place`.
+        to_anchor: `[queries, entities]` cosines with the anchors.
+    """
+    queries = jnp.arange(len(candidates))
+    of_holders = to_anchor[queries[:, None, None], peers.holders]
+    of_answers = jnp.einsum("qcd,qad->qca", table[candidates], table[peers.answers], precision="highest")
+    # A cosine of exactly 0 is that of an entity without a vector.
+    is_holder, is_answer = (peers.holders >= 0) & (of_holders != 0), (peers.answers[:, None] >= 0) & (of_answers != 0)
+    vote = jnp.sum(jnp.exp(_SHARPNESS * (of_holders - 0.5)), -1, where=is_holder)
+    values = [to_anchor[queries[:, None], candidates], *_max_and_mean(of_holders, is_holder), jnp.log1p(10 * vote)]
+    return dict(zip(MEASURES, [*values, *_max_and_mean(of_answers, is_answer)], strict=True))
+
+
+def _max_and_mean(cosines: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
+    number = counts.sum(-1)
+    highest = jnp.where(number > 0, jnp.max(cosines, -1, where=counts, initial=-1), 0)
+    return highest, jnp.sum(cosines, -1, where=counts) / jnp.maximum(number, 1)
+
+
+def bases(vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs], trained: np.ndarray) -> dict[str, Basis]:
+    """One for each space, and two for each modality with captions: they have their own centres and shared axes."""
+    found = {name: Basis.of(own, trained) for name, own in vectors.items() if (own.present & trained).any()}
+    for name in [name for name in found if name in captions and (captions[name].present & trained).any()]:
+        centres = found[name].centre, Basis.of(captions[name], trained).centre
+        centred = [
+            own.values[own.present & trained][:_SAMPLE] - centre
+            for own, centre in zip((vectors[name], captions[name]), centres, strict=True)
+        ]
+        spread = sum(_unit(part).T @ _unit(part) / len(part) for part in centred)
+        axes = np.ascontiguousarray(np.linalg.eigh(spread)[1][:, -_SHARED_WIDTH:])
+        found |= {f"{name} to name": Basis(centres[0], axes), f"name to {name}": Basis(centres[1], axes)}
+    return found
+
+
+def spaces(
+    bases: Mapping[str, Basis], vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs]
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """By name, the table that an anchor is looked up in, and the table of those that it is compared with."""
+    tables = {}
+    for name in sorted(vectors.keys() & bases.keys()):
+        table = bases[name].place(vectors[name])
+        tables[name] = table, table
+        forward, backward = f"{name} to name", f"name to {name}"
+        if forward in bases:
+            own, names = bases[forward].place(vectors[name]), bases[backward].place(captions[name])
+            tables |= {forward: (own, names), backward: (names, own)}
+    return tables

@@ -1,0 +1,155 @@
+"""The learned ranker: a small MLP that corrects each candidate's prior, having seen the whole shortlist.
+
+There is one network for each fold of the validation triples, fitted on the other folds. Answers use their mean.
+A validation triple is ranked by the network that never saw it.
+"""
+
+import functools
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+FOLDS = 4
+HIDDEN = (64, 32)
+_BATCH, _STEPS_PER_ROUND, _ROUNDS = 32, 100, (4, 16)
+_RATE, _DECAY, _AVERAGING = 4e-3, 0.1, 0.98
+_EPOCHS = 8
+
+Weights = dict[str, Any]
+"""Each array has a first axis of `FOLDS`, except within the functions for one network."""
+
+
+class Lists(NamedTuple):
+    """Shortlists, as the network reads them.
+
+    Attributes:
+        features: `[queries, candidates, features]`.
+        prior: `[queries, candidates]`.
+        listed: `[queries, candidates]`: which places hold a candidate of the shortlist.
+        relation: `[queries]`; `for_head` likewise.
+    """
+
+    features: Any
+    prior: Any
+    listed: Any
+    relation: Any
+    for_head: Any
+
+
+class Examples(NamedTuple):
+    """For each example: its list, the place of its answer, `[candidates]` places that count as rivals, and its fold."""
+
+    query: Any
+    answer: Any
+    rivals: Any
+    fold: Any
+
+
+def _logits(weights: Weights, lists: Lists) -> jax.Array:
+    x = jnp.clip(
+        (lists.features - jax.lax.stop_gradient(weights["centre"])) * jax.lax.stop_gradient(weights["scale"]), -6, 6
+    )
+    gain, bias = jnp.split(weights["by_role"][lists.relation, lists.for_head.astype(jnp.int32)][:, None], 2, -1)
+    hidden = jax.nn.relu((x @ weights["first"]) * (1 + gain) + bias + weights["first_bias"])
+    attention = jax.nn.softmax(jnp.where(lists.listed, 0.5 * lists.prior, -1e9), axis=-1)
+    overview = jnp.einsum("qc,qch->qh", attention, hidden)
+    hidden = jax.nn.relu(
+        hidden @ weights["second"] + (overview @ weights["overview"] + weights["second_bias"])[:, None]
+    )
+    return (1 + weights["prior"]) * 0.7 * lists.prior + hidden @ weights["last"] + x @ weights["linear"]
+
+
+@jax.jit
+def logits(weights: Weights, lists: Lists) -> jax.Array:
+    """`[FOLDS, queries, candidates]`."""
+    with jax.default_matmul_precision("highest"):
+        return jax.lax.map(lambda own: _logits(own, lists), weights)
+
+
+def for_relations(weights: Weights, relations: int) -> Weights:
+    """The same networks for a graph that has gained relations."""
+    missing = relations - weights["by_role"].shape[1]
+    return weights | {"by_role": np.pad(weights["by_role"], ((0, 0), (0, missing), (0, 0), (0, 0)))}
+
+
+def _start(rng: np.random.Generator, lists: Lists, relations: int) -> Weights:
+    """A network that gives the prior back."""
+    sample = lists.features[:: max(len(lists.prior) // 2000, 1)][lists.listed[:: max(len(lists.prior) // 2000, 1)]]
+    width, (first, second) = sample.shape[1], HIDDEN
+    spread = sample.std(0, dtype=np.float64)
+    weights = {
+        "centre": sample.mean(0, dtype=np.float64),
+        # A feature that never varied is left out, since nothing can be learned about it.
+        "scale": np.where(spread > 1e-4, 1 / np.maximum(spread, 0.1), 0),
+        "first": rng.normal(size=(width, first)) / np.sqrt(width),
+        "first_bias": np.zeros(first),
+        "by_role": np.zeros((relations, 2, 2 * first)),
+        "second": rng.normal(size=(first, second)) / np.sqrt(first),
+        "overview": np.zeros((first, second)),
+        "second_bias": np.zeros(second),
+        "last": np.zeros(second),
+        "linear": np.zeros(width),
+        "prior": np.zeros(()),
+    }
+    return {name: array.astype(np.float32) for name, array in weights.items()}
+
+
+def _losses(weights: Weights, lists: Lists, examples: Examples) -> jax.Array:
+    scores = _logits(weights, jax.tree.map(lambda array: array[examples.query], lists))
+    right = jnp.take_along_axis(scores, examples.answer[:, None], axis=1)[:, 0]
+    return jax.nn.logsumexp(jnp.where(examples.rivals, scores, -1e9), axis=1) - right
+
+
+def _optimizer() -> Any:
+    import optax
+
+    def decays(weights: Weights) -> dict[str, bool]:
+        return {name: name not in ("centre", "scale") for name in weights}
+
+    return optax.chain(optax.clip_by_global_norm(2.0), optax.adamw(_RATE, weight_decay=_DECAY, mask=decays))
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _round(
+    state: tuple, lists: Lists, examples: Examples, batches: jax.Array, held: jax.Array
+) -> tuple[tuple, jax.Array]:
+    """Trains on `[steps, batch]` examples, and gives the averaged weights' loss on the `held` ones."""
+
+    def loss(weights: Weights, rows: jax.Array) -> jax.Array:
+        return _losses(weights, lists, jax.tree.map(lambda array: array[rows], examples)).mean()
+
+    def step(state: tuple, rows: jax.Array) -> tuple[tuple, None]:
+        weights, moments, average = state
+        change, moments = _optimizer().update(jax.grad(loss)(weights, rows), moments, weights)
+        weights = jax.tree.map(jnp.add, weights, change)
+        average = jax.tree.map(lambda old, new: old + (1 - _AVERAGING) * (new - old), average, weights)
+        return (weights, moments, average), None
+
+    state, _ = jax.lax.scan(step, state, batches)
+    return state, jax.lax.map(functools.partial(loss, state[2]), held).mean()
+
+
+def fit(lists: Lists, examples: Examples, relations: int, seed: int) -> Weights:
+    """Each network keeps the averaged weights that did best on its own fold."""
+    rng, networks = np.random.default_rng(seed), []
+    on_device = jax.device_put((lists, examples))
+    for fold in range(FOLDS):
+        fitted, held = np.flatnonzero(examples.fold != fold), np.flatnonzero(examples.fold == fold)
+        held_batches = np.resize(rng.permutation(held), (min(-(-len(examples.fold) // (FOLDS * _BATCH)), 48), _BATCH))
+        rounds = int(np.clip(_EPOCHS * len(fitted) // (_BATCH * _STEPS_PER_ROUND), *_ROUNDS))
+        draws = rounds * _STEPS_PER_ROUND * _BATCH
+        order = np.concatenate([rng.permutation(fitted) for _ in range(-(-draws // len(fitted)))])[:draws]
+        best = _start(rng, lists, relations)
+        state = jax.tree.map(jnp.array, (best, _optimizer().init(best), best))
+        least, stale = np.inf, 0
+        for batches in order.reshape(rounds, _STEPS_PER_ROUND, _BATCH):
+            state, loss = _round(state, *on_device, batches, held_batches)
+            stale += 1
+            if loss < least:
+                best, least, stale = jax.tree.map(np.array, state[2]), loss, 0
+            if stale == 2:
+                break
+        networks.append(best)
+    return jax.tree.map(lambda *arrays: np.stack(arrays), *networks)

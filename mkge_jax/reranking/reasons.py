@@ -1,0 +1,212 @@
+"""Reasons for an answer, in words.
+
+Each is a piece of the evidence that the ranker was given. A group of features counts as a reason only if the answer
+would have scored lower with that group at the shortlist's usual values, and the group that adds most comes first.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from mkge_jax.graph.graph import Graph
+from mkge_jax.reranking import features as pair
+from mkge_jax.reranking.answerer import RULE_WEIGHT, Answerer, Ranking
+from mkge_jax.retrieval.candidates import Queries
+from mkge_jax.rules import mentions
+from mkge_jax.rules.links import type_of
+from mkge_jax.rules.one_step import worth
+
+_LEAST_EFFECT, _PATHS_SHOWN, _REASONS_SHOWN = 0.1, 2, 5
+_RULE_GROUPS = ("link", "mention", "paths")
+_SPACES = {"fused": "overall", "text": "in text", "image": "in pictures"}
+_MENTIONS = {
+    mentions.SAME_NAME: "{} has the same name as {}",
+    mentions.ENDS_IN_NAME: "the name of {} ends in that of {}",
+    mentions.SAME_STEM: "the name of {} begins like that of {}",
+}
+
+
+class Wording:
+    """Entities, facts and links by name. `names` may stand in for the graph's own."""
+
+    def __init__(self, graph: Graph, attributes: Sequence[str], names: Sequence[str] = ()):
+        self._graph, self.attributes, self._names = graph, attributes, names or graph.names
+
+    def entity(self, entity: int) -> str:
+        return self._names[entity].split(", ")[0] or self._graph.entities[entity]
+
+    def relation(self, role: int) -> str:
+        return self._graph.relations[role % len(self._graph.relations)]
+
+    def link(self, source: int, link_type: int, target: int) -> str:
+        relations, ends = len(self._graph.relations), [self.entity(source), self.entity(target)]
+        if link_type < 2 * relations:
+            head, tail = ends if link_type < relations else reversed(ends)
+            return f"{head} —{self.relation(link_type)}→ {tail}"
+        direction, sort = divmod(link_type - 2 * relations, mentions.SORTS)
+        if direction > 1:
+            return "{} and {} share neighbours".format(*ends)
+        return _MENTIONS.get(sort, "the description of {} mentions {}").format(*(reversed(ends) if direction else ends))
+
+
+def explain(answerer: Answerer, wording: Wording, queries: Queries, answers: np.ndarray) -> list[tuple[str, ...]]:
+    reasons: list[tuple[str, ...]] = [()] * len(answers)
+    for rows in answerer.batches(queries):
+        ranking = answerer.rank(queries.select(rows), answers[rows])
+        effects = _effects(answerer, ranking)
+        for query, row in enumerate(rows):
+            reasons[row] = _Case(answerer, wording, ranking, query).reasons(
+                {group: own[query] for group, own in effects.items()}
+            )
+    return reasons
+
+
+def _effects(answerer: Answerer, ranking: Ranking) -> dict[str, np.ndarray]:
+    """For each group of features, `[queries]`: how much it adds to the logit of the candidate asked about."""
+    features, stage, shortlist = ranking.features, answerer.stage, ranking.shortlist
+    score = features["vectors: score"]
+    by_prior = {"vectors": score[:, -1] - np.median(score[:, :-1], axis=1)}
+    if ranking.matches is not None:
+        by_prior |= {group: np.zeros(len(score)) for group in _RULE_GROUPS}
+        matches = ranking.matches
+        own = np.flatnonzero(matches.candidate == shortlist.candidates[matches.query, -1])
+        for row in own:
+            group = "link" if type_of(matches.kind[row]) < answerer.facts.roles else "mention"
+            weight = RULE_WEIGHT * worth(matches.confidence[row]) if stage else matches.bonus[row]
+            by_prior[group][matches.query[row]] = max(by_prior[group][matches.query[row]], weight)
+        for name in [name for name in features if name.startswith("paths: best of")]:
+            by_prior["paths"] = np.maximum(by_prior["paths"], RULE_WEIGHT * features[name][:, -1])
+    if not (stage and stage.networks):
+        return by_prior
+    lists = answerer.lists(ranking, stage.features)
+    group_of = np.array([name.split(":")[0] for name in stage.features])
+    usual, effects = np.median(lists.features[:, :-1], axis=1), {}
+    for group in sorted(set(group_of) - {"prior", "query"}):
+        without = lists._replace(features=lists.features.copy(), prior=lists.prior.copy())
+        without.features[:, -1, group_of == group] = usual[:, group_of == group]
+        without.prior[:, -1] -= by_prior.get(group, 0)
+        effects[group] = answerer.logits(lists)[:, -1] - answerer.logits(without)[:, -1]
+    # A likely rule that validation has no example of counts whatever the networks make of it.
+    effects["link"] = np.where(answerer.least_confidence(ranking)[:, -1] > 0, np.inf, effects["link"])
+    return effects
+
+
+class _Case:
+    """One query of a ranking, and the candidate asked about."""
+
+    def __init__(self, answerer: Answerer, wording: Wording, ranking: Ranking, query: int):
+        self._answerer, self._wording, self._ranking, self._query = answerer, wording, ranking, query
+        self._anchor, self._role = (int(array[query]) for array in ranking.shortlist.queries)
+        self._answer = int(ranking.shortlist.candidates[query, -1])
+
+    def reasons(self, effects: dict[str, float]) -> tuple[str, ...]:
+        if self._answerer.facts.contains(np.array([self._anchor]), np.array([self._role]), np.array([self._answer]))[0]:
+            return ("The data states it.",)
+        groups = sorted(
+            (group for group in effects if effects[group] > _LEAST_EFFECT), key=lambda group: -effects[group]
+        )
+        sentences = [sentence for group in groups for sentence in self._sentences(group)]
+        return tuple(sentences[:_REASONS_SHOWN] or self._sentences("vectors"))
+
+    def _feature(self, name: str) -> float:
+        return float(self._ranking.features[name][self._query, -1])
+
+    def _sentences(self, group: str) -> list[str]:
+        answer, relation = self._wording.entity(self._answer), self._wording.relation(self._role)
+        end = "tail" if self._role < self._answerer.facts.relations else "head"
+        if group in ("link", "mention"):
+            return self._links(of_triples=group == "link")
+        if group == "paths":
+            return self._paths()
+        if group == "numbers":
+            return self._numbers()
+        if group == "vectors":
+            place = round(np.expm1(self._feature("vectors: rank"))) + 1
+            listed = int(self._ranking.shortlist.listed[self._query].sum())
+            return [
+                f"Vectors: they put it in place {place}."
+                if place <= listed
+                else f"Vectors: they put it below place {listed}."
+            ]
+        if group == "counts":
+            times = round(np.expm1(self._feature("counts: times the answer")))
+            return [
+                f"Counts: {answer} is the {end} of {relation} in {times:,} facts."
+                if times
+                else f"Counts: {answer} is not yet the {end} of any {relation}."
+            ]
+        if group == "kind":
+            share = np.exp(self._feature("kind: share"))
+            return [f"Kind: of entities like {answer}, {share:.0%} are a {end} of {relation}."] if share >= 0.1 else []
+        return self._likeness(group)
+
+    def _links(self, of_triples: bool) -> list[str]:
+        matches = self._ranking.matches
+        assert matches is not None
+        is_triple = type_of(matches.kind) < self._answerer.facts.roles
+        rows = np.flatnonzero(
+            (matches.query == self._query)
+            & (matches.candidate == self._answer)
+            & (is_triple == of_triples)
+            & (matches.rule >= 0)
+        )
+        if not len(rows):
+            return []
+        best = rows[np.argmax(matches.confidence[rows])]
+        link = self._wording.link(self._anchor, int(type_of(matches.kind[best])), self._answer)
+        return [f"{'Rule' if of_triples else 'Mention'} ({matches.confidence[best]:.0%}): {link}."]
+
+    def _paths(self) -> list[str]:
+        assert self._answerer.stage
+        best_by_rule: dict[int, tuple[float, float, list[int]]] = {}
+        for paths in self._ranking.walked:
+            for row in np.flatnonzero((paths.query == self._query) & (paths.end == self._answer)):
+                found = float(paths.confidence[row]), float(paths.weight[row]), [int(own[row]) for own in paths.visited]
+                best_by_rule[int(paths.body[row])] = max(found, best_by_rule.get(int(paths.body[row]), found))
+        sentences = []
+        for body in sorted(best_by_rule, key=best_by_rule.__getitem__, reverse=True)[:_PATHS_SHOWN]:
+            confidence, _, visited = best_by_rule[body]
+            steps = map(self._wording.link, visited, self._answerer.stage.paths.spelled(body)[1:], visited[1:])
+            sentences.append(f"Path ({confidence:.0%}): {', and '.join(steps)}.")
+        return sentences
+
+    def _likeness(self, space: str) -> list[str]:
+        """The closest comparison that was made: with a holder, with a known answer, or between the two ends."""
+        anchors, candidates = self._answerer.knowledge.spaces[space]
+        wording, anchor, answer = self._wording, self._anchor, self._answer
+        alone = pair.Shortlist(
+            Queries(np.array([anchor]), np.array([self._role])), np.array([[answer]]), np.ones((1, 1), bool)
+        )
+        holders, answers = (own[own >= 0].tolist() for own in pair.peers(alone, self._answerer.facts))
+        compared = [(anchors[anchor] @ candidates[answer], anchor, answer, "")]
+        compared += [
+            (anchors[anchor] @ candidates[own], anchor, own, wording.link(own, self._role, answer)) for own in holders
+        ]
+        compared += [
+            (candidates[answer] @ candidates[own], answer, own, wording.link(anchor, self._role, own))
+            for own in answers
+        ]
+        cosine, first, second, fact = max(compared)
+        if cosine <= 0:
+            return []
+        alike = f"{wording.entity(first)} is like {wording.entity(second)} {_SPACES.get(space, f'({space})')}"
+        return [f"Likeness ({cosine:.2f}): {alike}{f', and {fact}' if fact else ''}."]
+
+    def _numbers(self) -> list[str]:
+        stage, numbers, relations = (
+            self._answerer.stage,
+            self._answerer.knowledge.numbers,
+            self._answerer.facts.relations,
+        )
+        assert stage and stage.differences
+        head, tail = (self._anchor, self._answer) if self._role < relations else (self._answer, self._anchor)
+        relation = self._role % relations
+        odds = stage.differences.odds(numbers, np.array(head), np.array(relation), np.array(tail))
+        if odds.max() <= 0:
+            return []
+        of_head, of_tail = stage.differences.attributes[relation, odds.argmax()]
+        values = [
+            f"{self._wording.attributes[attribute]} {numbers[entity, attribute]:g} of {self._wording.entity(entity)}"
+            for entity, attribute in ((head, of_head), (tail, of_tail))
+        ]
+        return [f"Numbers: {values[0]} and {values[1]} differ as is usual for {self._wording.relation(relation)}."]

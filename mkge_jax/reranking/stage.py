@@ -1,0 +1,30 @@
+"""What the second stage has learned, as the model stores it."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from mkge_jax.reranking.likeness import Basis
+from mkge_jax.reranking.network import Weights
+from mkge_jax.reranking.numbers import Differences
+from mkge_jax.rules.paths import PathRules
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SecondStage:
+    """
+    Attributes:
+        bases: by space: `FUSED`, and each modality that has a likeness.
+        features: the names of the networks' inputs, in order.
+        networks: None where there were too few validation triples. The prior alone then orders the answers.
+        unconfirmed: for each one-step rule, 0 if validation has an example of it. Otherwise the networks may not
+            overrule it where it is likely, and this is the share of its confidence that its suggestions keep.
+    """
+
+    paths: PathRules
+    bases: Mapping[str, Basis]
+    differences: Differences | None
+    unconfirmed: np.ndarray
+    features: Sequence[str] = ()
+    networks: Weights | None = None

@@ -1,0 +1,205 @@
+"""Rules of two and three steps: "follow these types of link from the anchor, and you reach the answer".
+
+A path's weight is the product of 1 / (links of that type at that entity) over its steps. A walk follows the weightiest
+paths first and only so many, so its work for one query is bounded whatever hubs lie on the way. No path visits an
+entity twice, so a triple is never evidence for itself.
+"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mkge_jax.graph import triples
+from mkge_jax.progress import log
+from mkge_jax.rules.links import Links, type_of
+
+
+class Limits(NamedTuple):
+    """For one step of one query: paths extended, types of link tried at each, links of a type, and links in all."""
+
+    paths: int
+    types: int
+    links_of_type: int
+    links: int
+
+
+STEPS = (Limits(1, 256, 64, 192), Limits(96, 32, 128, 768), Limits(96, 16, 64, 512))
+_QUERIES_AT_ONCE = 512
+_MINED_QUERIES, _MINED_PER_ROLE = 30_000, (48, 2000)
+_DOUBT, _LEAST_CONFIDENCE, _RULES_PER_ROLE = 3.0, 0.002, 2000
+
+
+class PathRules(NamedTuple):
+    """The rules and all their beginnings.
+
+    Attributes:
+        bodies: ascending. The digits of one, in base `types + 1`, are its role and then its link types, each plus 1.
+        confidence: Σ √weight over the paths that ended at an answer, as a share of that sum over all paths.
+            It is 0 for a mere beginning.
+        promise: the best confidence of the rules that begin so.
+        support: how many of the sampled anchors the rule led to an answer for.
+        types: the number of link types.
+    """
+
+    bodies: np.ndarray
+    confidence: np.ndarray
+    promise: np.ndarray
+    support: np.ndarray
+    types: np.ndarray
+
+    def spelled(self, body: int) -> list[int]:
+        """The role, and then the link types."""
+        digits = []
+        while body:
+            body, digit = divmod(body, int(self.types) + 1)
+            digits.append(digit - 1)
+        return digits[::-1]
+
+
+class Paths(NamedTuple):
+    """Paths of one length, ordered by query. `visited` has an array of entities for each place along them."""
+
+    query: np.ndarray
+    visited: tuple[np.ndarray, ...]
+    weight: np.ndarray
+    body: np.ndarray
+    confidence: np.ndarray
+    promise: np.ndarray
+
+    @property
+    def end(self) -> np.ndarray:
+        return self.visited[-1]
+
+    def select(self, rows: np.ndarray) -> "Paths":
+        visited = tuple(entities[rows] for entities in self.visited)
+        return Paths(self.query[rows], visited, *(array[rows] for array in self[2:]))
+
+
+class Walker:
+    """The links in bundles: those of one type at one entity. An entity's smallest bundles come first."""
+
+    def __init__(self, links: Links, types: int, trained: np.ndarray | None = None):
+        """With `trained`, only links between such entities are followed."""
+        self.types, entities = types, links.facts.entities
+        anchor, link_type, other = links.anchors(), type_of(links.kind), links.other
+        usable = link_type < types if trained is None else trained[anchor] & trained[other]
+        bundle, other = np.divmod(np.sort(((anchor * types + link_type) * entities + other)[usable]), entities)
+        start = triples.run_starts(bundle)
+        size = np.diff(start, append=len(bundle))
+        owner, link_type = np.divmod(bundle[start], types)
+        order = np.argsort(owner * (len(other) + 1) + size, kind="stable")
+        self._other, self._start, self._size, self._type = (
+            other.astype(np.int32),
+            start[order],
+            size[order],
+            link_type[order],
+        )
+        self._bounds = owner.searchsorted(np.arange(entities + 1))
+        self.steps = STEPS if (types + 1) ** 4 < 2**63 else STEPS[:2]
+
+    def walk(self, anchors: np.ndarray, roles: np.ndarray, rules: PathRules | None = None) -> list[Paths]:
+        """The paths of two steps and of three. With `rules`, only the paths of those, the most promising first."""
+        ones = np.ones(len(anchors), np.float32)
+        paths, found = Paths(np.arange(len(anchors)), (anchors,), ones, roles.astype(np.int64) + 1, ones, ones), []
+        for limits in self.steps:
+            paths = self._step(paths, limits, rules)
+            found.append(paths)
+        return found[1:] if rules is None else [own.select(np.flatnonzero(own.confidence)) for own in found[1:]]
+
+    def _step(self, paths: Paths, limits: Limits, rules: PathRules | None) -> Paths:
+        open_ = np.flatnonzero(paths.promise)
+        best = open_[_best_first(paths.query[open_], (paths.weight * paths.promise)[open_])]
+        paths = paths.select(best[triples.place_in_run(paths.query[best]) < limits.paths])
+
+        first = self._bounds[paths.end]
+        path, bundle = triples.spans(first, np.minimum(self._bounds[paths.end + 1] - first, limits.types))
+        body = paths.body[path] * (self.types + 1) + self._type[bundle] + 1
+        if rules is None:
+            confidence = promise = np.ones(len(body), np.float32)
+        else:
+            rule, is_rule = triples.find(rules.bodies, body)
+            path, bundle, body, rule = path[is_rule], bundle[is_rule], body[is_rule], rule[is_rule]
+            confidence, promise = rules.confidence[rule], rules.promise[rule]
+        size = self._size[bundle]
+        weight, query = (paths.weight[path] / size).astype(np.float32), paths.query[path]
+
+        order = _best_first(query, weight * np.maximum(confidence, promise))
+        followed = np.minimum(size[order], limits.links_of_type)
+        before = np.cumsum(followed) - followed
+        spent = before - before[np.arange(len(order)) - triples.place_in_run(query[order])]
+        within = spent < limits.links
+        chosen, link = triples.spans(self._start[bundle[order[within]]], followed[within])
+        chosen, end = order[within][chosen], self._other[link]
+
+        earlier = [entities[path[chosen]] for entities in paths.visited]
+        is_new = np.ones(len(end), bool)
+        for entities in earlier[:-1]:
+            is_new &= entities != end
+        chosen, visited = chosen[is_new], tuple(entities[is_new] for entities in (*earlier, end))
+        return Paths(query[chosen], visited, weight[chosen], body[chosen], confidence[chosen], promise[chosen])
+
+
+def _best_first(query: np.ndarray, priority: np.ndarray) -> np.ndarray:
+    """The order by query and then by falling priority, with ties in their present order.
+
+    It is one sort of integers, which is many times faster than `np.lexsort`. Positive floats order like their bits,
+    and the leading 20 of those are enough.
+    """
+    falling = 2**20 - 1 - (priority.astype(np.float32).view(np.int32) >> 11).astype(np.int64)
+    return np.sort((query * 2**20 + falling) * 2**30 + np.arange(len(query))) & (2**30 - 1)
+
+
+def mine(links: Links, types: int, trained: np.ndarray) -> PathRules:
+    """For each role, walks from a sample of the entities that have it, and counts where each body leads."""
+    facts, walker = links.facts, Walker(links, types, trained)
+    if len(walker.steps) < len(STEPS):
+        log.warning("With this many relations, rules have two steps at most.")
+    per_role = int(np.clip(_MINED_QUERIES // facts.roles, *_MINED_PER_ROLE))
+    shuffled = np.random.default_rng(0).permutation(len(facts.role))
+    samples = [shuffled[rows[:per_role]] for rows in triples.groups(facts.role[shuffled])]
+    found = [_count(walker, links, queries) for queries in _joined(samples)]
+    bodies, confidence, support = (np.concatenate([np.zeros(0, int), *(part[i] for part in found)]) for i in range(3))
+
+    beginnings = [bodies // (types + 1), bodies // (types + 1) ** 2]
+    every, place = triples.numbered(np.concatenate([bodies, *beginnings]))
+    own, *of_beginnings = np.split(place, 3)
+    rules = PathRules(every, *np.zeros((2, len(every)), np.float32), np.zeros(len(every), np.int32), np.array(types))
+    rules.confidence[own], rules.support[own] = confidence, support
+    for places in of_beginnings:
+        np.maximum.at(rules.promise, places, rules.confidence[own])
+    return rules
+
+
+def _joined(samples: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """The queries of whole roles, several small ones together."""
+    waiting: list[np.ndarray] = []
+    for number, sample in enumerate(samples, 1):
+        waiting.append(sample)
+        if sum(map(len, waiting)) >= _QUERIES_AT_ONCE or number == len(samples):
+            yield np.concatenate(waiting)
+            waiting = []
+
+
+def _count(walker: Walker, links: Links, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The best rules of these queries' roles, as (body, confidence, support)."""
+    facts = links.facts
+    anchors, roles = facts.anchor[queries], facts.role[queries]
+    walked = walker.walk(anchors, roles)
+    query, end, body, weight = (
+        np.concatenate([getattr(paths, name) for paths in walked]) for name in ("query", "end", "body", "weight")
+    )
+    is_answer, mass = facts.contains(anchors[query], roles[query], end), np.sqrt(weight)
+    bodies, of_hit = triples.numbered(body[is_answer])
+    rule, was_right = triples.find(bodies, body)
+    hits = np.bincount(of_hit, mass[is_answer], len(bodies))
+    confidence = hits / (np.bincount(rule[was_right], mass[was_right], len(bodies)) + _DOUBT)
+    rule_and_query, _ = triples.numbered(of_hit * len(queries) + query[is_answer])
+    support = np.bincount(rule_and_query // len(queries), minlength=len(bodies))
+
+    role = np.zeros(len(bodies), int)
+    role[of_hit] = roles[query[is_answer]]
+    good = np.flatnonzero((support > 1) & (confidence > _LEAST_CONFIDENCE))
+    good = good[np.lexsort((-(confidence * np.log(support + 1))[good], role[good]))]
+    good = good[triples.place_in_run(role[good]) < _RULES_PER_ROLE]
+    return bodies[good], confidence[good], support[good]

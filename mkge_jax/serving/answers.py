@@ -1,0 +1,135 @@
+"""What is asked of a model, and what it answers."""
+
+import dataclasses
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from mkge_jax.errors import UserError, require
+from mkge_jax.model.trained import Model
+from mkge_jax.progress import some
+
+ASKED = -1
+"""In a query's ids, the part that is asked for."""
+
+
+class Query(NamedTuple):
+    """Ids or names. The part that is None is asked for; with all three, the triple is scored."""
+
+    head: str | None = None
+    relation: str | None = None
+    tail: str | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Answer:
+    """A triple, with ids as in the data.
+
+    Attributes:
+        score: orders the answers to one query, and means nothing beyond it.
+        known: whether the data has this triple, in any split.
+        confidence: the share of such suggestions that were hidden facts on validation; 1 for a stated fact. It is the
+            same however the triple is asked for, and None if the run had no validation.
+        reasons: what speaks for it, the weightiest first. It is filled only with `explain`.
+    """
+
+    head: str
+    relation: str
+    tail: str
+    score: float
+    known: bool
+    head_name: str
+    tail_name: str
+    confidence: float | None = None
+    reasons: tuple[str, ...] = ()
+
+
+@dataclasses.dataclass(frozen=True)
+class Limits:
+    """Which answers are wanted.
+
+    Attributes:
+        include_known: keep the facts that the data has, and mark them.
+        min_confidence: of the `top_k` best, keep those with at least this confidence.
+        kind: offer only entities of this kind.
+        candidates: offer only these entities, by id or name.
+        exclude: never offer these.
+        explain: give each answer its reasons.
+    """
+
+    top_k: int = 10
+    include_known: bool = False
+    min_confidence: float = 0.0
+    kind: str | None = None
+    candidates: Collection[str] | None = None
+    exclude: Collection[str] = ()
+    explain: bool = False
+
+    @classmethod
+    def of(cls, given: Mapping[str, object]) -> "Limits":
+        names = [field.name for field in dataclasses.fields(cls)]
+        if unknown := given.keys() - set(names):
+            raise UserError(f"There is no option {', '.join(sorted(unknown))}. There are {', '.join(names)}.")
+        return cls(**given)  # type: ignore[arg-type]
+
+    def __post_init__(self) -> None:
+        require(self.top_k, (int, np.integer), "top_k", "a whole number")
+        require(self.min_confidence, (int, float, np.floating), "min_confidence", "a number")
+        if self.top_k < 1:
+            raise UserError(f"--top_k={self.top_k} must be 1 or more.")
+        if not 0 <= self.min_confidence <= 1:
+            raise UserError(f"--min_confidence={self.min_confidence} must be from 0 to 1.")
+        for name, labels in (("candidates", self.candidates), ("exclude", self.exclude)):
+            if labels is not None and (isinstance(labels, str) or not isinstance(labels, Collection)):
+                raise UserError(f"`{name}` must be a list of ids or names.")
+
+    def barred(self, model: Model) -> np.ndarray:
+        """The entities that must not be offered."""
+        if self.min_confidence and model.calibration is None:
+            raise UserError(
+                "--min_confidence needs a model with confidence, and this run had no validation to fit it on."
+            )
+        if self.kind is None and self.candidates is None:
+            return np.array([find(model, label) for label in self.exclude], int)
+        allowed = np.ones(len(model.entities), bool)
+        if self.kind is not None:
+            kinds = sorted(set(model.graph.kinds) - {""})
+            if self.kind not in kinds:
+                there = f"There are {some(kinds, 12)}." if kinds else "Give entities.* a `kind` column, and train."
+                raise UserError(f"No entity is of the kind {self.kind!r}. {there}")
+            allowed &= np.array(model.graph.kinds) == self.kind
+        if self.candidates is not None:
+            allowed &= np.bincount([find(model, label) for label in self.candidates], minlength=len(allowed)) > 0
+        allowed[[find(model, label) for label in self.exclude]] = False
+        return np.flatnonzero(~allowed)
+
+
+def find(model: Model, entity: str) -> int:
+    require(entity, str, "an entity", "an id or a name as text")
+    return model.entity_labels.find(entity)
+
+
+def open_parts(model: Model, cells: Sequence[str | None]) -> Query:
+    """An empty cell is the part asked for, and so is `?` unless that is an id."""
+    labels = (model.entity_labels, model.relation_labels, model.entity_labels)
+    return Query(
+        *(cell if cell and (cell != "?" or cell in own) else None for cell, own in zip(cells, labels, strict=True))
+    )
+
+
+def numbered(model: Model, query: Sequence[str | None]) -> list[int]:
+    """The query's ids, with `ASKED` for the part asked for."""
+    if isinstance(query, str) or not isinstance(query, Collection) or len(query) > 3:
+        raise UserError(f"A query is (head, relation, tail), with None for the part asked for, and not {query!r}.")
+    parts = Query(*query)
+    if parts.count(None) > 1:
+        raise UserError("Give at least two of head, relation and tail.")
+    ids = []
+    for name, labels in zip(
+        Query._fields, (model.entity_labels, model.relation_labels, model.entity_labels), strict=True
+    ):
+        part = getattr(parts, name)
+        require(part, (str, type(None)), name, "an id or a name as text")
+        ids.append(ASKED if part is None else labels.find(part))
+    return ids

@@ -1,0 +1,116 @@
+"""Finding entities by free text, by a picture, or by nearness to another entity."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from mkge_jax import files
+from mkge_jax.errors import UserError, require
+from mkge_jax.graph.graph import Entity, Graph
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities.protocol import Context
+from mkge_jax.model.trained import Model
+from mkge_jax.pretrained import choice
+from mkge_jax.progress import some
+from mkge_jax.retrieval.candidates import top
+from mkge_jax.serving import newcomer
+from mkge_jax.serving.answers import Limits
+
+_NAMED = 100.0
+
+
+@dataclasses.dataclass(frozen=True)
+class Match:
+    """
+    Attributes:
+        score: the cosine of the comparison that found it, or 1 for an id or a name.
+        by: which of the entity's parts was compared: its `name`, its `text` or its `image`.
+    """
+
+    entity: str
+    name: str
+    score: float
+    by: str
+
+
+class _Comparison(NamedTuple):
+    by: str
+    wanted: np.ndarray
+    among: Inputs
+
+
+def search(
+    model: Model,
+    text: str | None = None,
+    images: Sequence[files.PathLike] = (),
+    *,
+    feature_dir: files.PathLike | None = None,
+    **limits: Any,
+) -> list[Match]:
+    """The entities most like a text or some pictures, best first. An exact id or name comes before all others.
+
+    Text is compared with the entities' text, and pictures with their pictures. Under SigLIP, text also finds pictures
+    and pictures find names. An entity is ranked by the comparison in which it stands out most.
+
+    Args:
+        limits: `top_k`, `kind`, `candidates` and `exclude`.
+    """
+    require(model, Model, "model", "a Model")
+    require(text, (str, type(None)), "text", "text")
+    wanted = Limits.of(limits)
+    if not (text and text.strip()) and not images:
+        raise UserError("Give a text or a picture to search for.")
+    graph = newcomer.as_graph({"wanted": Entity(text or "", images=newcomer.picture_paths(images))})
+    comparisons = _comparisons(model, graph, Context(choice.feature_folder(feature_dir)))
+    named = model.entity_labels.matches(text) if text else []
+    if not comparisons and not named:
+        readable = [name for name, encoder in model.identities.items() if encoder.name != choice.READY_MADE]
+        encoders = f"it has an encoder only for {some(readable)}" if readable else "it has no word or encoder for it"
+        raise UserError(f"The model has nothing to compare that with: no entity is so named, and {encoders}.")
+    cosines, prominence = np.zeros((2, len(comparisons) + 1, len(model.entities)), np.float32)
+    prominence[:] = -np.inf
+    cosines[-1, named], prominence[-1, named] = 1, _NAMED
+    for row, (_, vector, among) in enumerate(comparisons):
+        cosines[row] = _cosines(among.values, vector)
+        present = cosines[row, among.present]
+        prominence[row, among.present] = (present - present.mean()) / (present.std() + 1e-6)
+    prominence[:, wanted.barred(model)] = -np.inf
+    best, parts = top(prominence.max(0), wanted.top_k), [*(comparison.by for comparison in comparisons), "name"]
+    return [
+        Match(model.entities[entity], model.graph.names[entity], float(cosines[row, entity]), parts[row])
+        for entity, row in zip(best, prominence[:, best].argmax(0), strict=True)
+    ]
+
+
+def _comparisons(model: Model, wanted: Graph, context: Context) -> list[_Comparison]:
+    """Frozen features where the model keeps them, and otherwise the trained view."""
+    found = []
+    for name, inputs in model.inputs.items():
+        modality = model.encoders.modality(name)
+        own = modality.prepare(wanted, context)
+        if context.skipped:
+            raise UserError(f"Cannot use {some(context.skipped)}.")
+        has_all_inputs = inputs.present.sum() == model.own_views[name].present.sum()
+        if own.present[0] and has_all_inputs and name in model.likenesses:
+            found.append(_Comparison(name, own.values[0], inputs))
+        elif own.present[0]:
+            found.append(_Comparison(name, model.encoders.encode(name, own).values[0], model.own_views[name]))
+        if name in model.captions:
+            if own.present[0]:
+                found.append(_Comparison("name", own.values[0], model.captions[name]))
+            if caption := modality.captions(wanted, context):
+                found.append(_Comparison(name, caption.values[0], inputs))
+    return found
+
+
+def _cosines(table: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    lengths = np.sqrt(np.einsum("ij,ij->i", table, table)) * np.linalg.norm(vector)
+    return table @ vector / np.maximum(lengths, 1e-12)
+
+
+def neighbours(model: Model, entity: int, top_k: int) -> list[tuple[str, float]]:
+    cosines = _cosines(model.main_table, model.main_table[entity])
+    cosines[entity] = -np.inf
+    return [(model.entities[other], float(cosines[other])) for other in top(cosines, top_k)]

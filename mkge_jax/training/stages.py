@@ -1,0 +1,90 @@
+"""What is fitted beside and after the vectors: rules, the second stage and confidence."""
+
+import dataclasses
+
+import numpy as np
+
+from mkge_jax.config import Config
+from mkge_jax.graph.graph import Graph
+from mkge_jax.model.trained import Model
+from mkge_jax.progress import log
+from mkge_jax.reranking import fitting, likeness
+from mkge_jax.reranking.answerer import Answerer
+from mkge_jax.reranking.numbers import Differences
+from mkge_jax.reranking.stage import SecondStage
+from mkge_jax.rules import links, mentions, one_step, paths
+from mkge_jax.rules.evidence import Evidence
+from mkge_jax.rules.links import Links
+
+_OF_THE_FIRST_STAGE = ("vectors", "tables", "main_table", "likenesses", "numbers", "known", "known_index")
+
+
+def text_links(config: Config, graph: Graph, first_new: int = 0) -> np.ndarray:
+    """The mentions, if the model has rules and reads text. `mentions.of` explains `first_new`."""
+    if not config.evidence or "text" not in config.modalities:
+        return links.NO_LINKS
+    trained = graph.trained
+    return links.from_mentions(
+        mentions.of(graph.names, graph.descriptions, trained, first_new), trained, len(graph.relations)
+    )
+
+
+def one_step_rules(config: Config, graph: Graph, text_links: np.ndarray) -> Evidence | None:
+    if not config.evidence:
+        return None
+    found = Links(graph.train, text_links, len(graph.entities), len(graph.relations))
+    return Evidence(one_step.mine(found, graph.trained, config.evidence), found)
+
+
+def with_evidence(model: Model, evidence: Evidence | None, text_links: np.ndarray) -> Model:
+    model = model.but(keep=_OF_THE_FIRST_STAGE, rules=evidence and evidence.rules, text_links=text_links)
+    vars(model)["evidence"] = evidence
+    return model
+
+
+def mined(model: Model, evidence: Evidence) -> SecondStage:
+    """A second stage that has learned nothing from validation, other than which rules it has no example of."""
+    graph, trained = model.graph, model.graph.trained
+    numbers = model.knowledge(graph.train, None).numbers
+    unconfirmed = fitting.unconfirmed(evidence, graph.valid, model.known_index)
+    return SecondStage(
+        paths=paths.mine(evidence.links, links.type_count(len(graph.relations)), trained),
+        bases=model.stage.bases if model.stage else likeness.bases(model.likenesses, model.captions, trained),
+        differences=Differences.of(evidence.links.facts, numbers) if numbers.size else None,
+        unconfirmed=np.zeros_like(unconfirmed) if model.config.trust_split else unconfirmed,
+    )
+
+
+def completed(model: Model) -> Model:
+    """The model with its second stage, if its settings ask for one, and with confidence, if it has valid triples."""
+    config, graph, stage = model.config, model.graph, None
+    if config.rerank and model.evidence:
+        log.info("Mining rules and fitting the second stage.")
+        stage = mined(model, model.evidence)
+    is_validated = config.eval_every > 0 and len(graph.valid) > 0
+    if not is_validated:
+        return model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage)
+    answerer = Answerer(model.view("score_fn"), model.knowledge(graph.train, stage), stage)
+    if stage:
+        stage = fitting.with_networks(answerer, stage, graph.valid, model.known_index, config.seed)
+        answerer = answerer.with_stage(stage)
+        if not stage.networks:
+            log.info("There are too few valid triples to learn from, so vectors and rules count by fixed weights.")
+    calibration = fitting.calibration(answerer, graph.valid, model.known_index)
+    model = model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage, calibration=calibration)
+    vars(model)["measured"] = answerer
+    return model
+
+
+def remined(model: Model) -> Model:
+    """The model with rules mined afresh from its graph. What the second stage learned on validation stays."""
+    config, graph, earlier = model.config, model.graph, model.stage
+    mentioned = text_links(config, graph)
+    if model.rules is not None:  # The weight that validation chose.
+        weight = model.rules.bonus.max() / one_step.worth(np.float32(1))
+        config = dataclasses.replace(config, evidence=max(float(weight), 1e-9))
+    model = with_evidence(model, one_step_rules(config, graph, mentioned), mentioned)
+    if not earlier or not model.evidence:
+        return model
+    stage = dataclasses.replace(mined(model, model.evidence), features=earlier.features, networks=earlier.networks)
+    return model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage)
