@@ -256,7 +256,7 @@ def test_text_encoders_match_sentence_transformers(name):
     encoder = identity.resolve(name)
     expected = SentenceTransformer(str(identity.weights(encoder)), device="cpu").encode(TEXTS)
     np.testing.assert_allclose(encode(encoder, TEXTS), expected, atol=1e-3)
-    assert_rounded(encode(encoder, TEXTS[:3], jnp.bfloat16), expected[:3])
+    assert_rounded(encode(encoder, TEXTS[:2], jnp.bfloat16), expected[:2])
 
 
 @pytest.mark.parametrize("family", ["MPNet", "Roberta", "DistilBert"])

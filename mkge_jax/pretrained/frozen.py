@@ -57,7 +57,15 @@ class _Runner:
     def __init__(self, function: Callable[[Any, Any], jax.Array], params: Any):
         self._mesh = Mesh(np.array(_devices()), (sharding.AXIS,), axis_types=(AxisType.Auto,))
         self._params = sharding.place(params, self._mesh)
-        self._function = jax.jit(function)
+        self._function = jax.jit(
+            jax.shard_map(
+                function,
+                mesh=self._mesh,
+                in_specs=(sharding.WHOLE, sharding.ROWS),
+                out_specs=sharding.ROWS,
+                check_vma=False,
+            )
+        )
         self.scale = self._mesh.size * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR)
 
     def __call__(self, inputs: Any, batch_size: int) -> np.ndarray:

@@ -33,8 +33,11 @@ class Linear(nn.Module):
     def __call__(self, x: jax.Array) -> jax.Array:
         weight = self.param("weight", nn.initializers.zeros, (self.outputs, x.shape[-1]))
         bias = self.param("bias", nn.initializers.zeros, (self.outputs,))
-        rows = product("ri,oi->ro", x.reshape(-1, x.shape[-1]), weight, weight.dtype) + bias
-        return rows.reshape(*x.shape[:-1], self.outputs)
+        rows = x.reshape(-1, x.shape[-1])
+        # For a single row, XLA on a CPU would first widen all of a bfloat16 weight, which is slower than a second row.
+        padded = jnp.pad(rows, [(0, 1), (0, 0)]) if len(rows) == 1 else rows
+        result = product("ri,oi->ro", padded, weight, weight.dtype)[: len(rows)] + bias
+        return result.reshape(*x.shape[:-1], self.outputs)
 
 
 @dataclasses.dataclass(frozen=True)
