@@ -16,7 +16,7 @@ from PIL import Image
 import mkge_jax
 from mkge_jax import UserError, files
 from mkge_jax.io import named, picture_decoding, picture_files
-from mkge_jax.pretrained import extraction, frozen, identity, packing, store, torch_files
+from mkge_jax.pretrained import extraction, frozen, hub, identity, packing, store, torch_files
 
 torch = pytest.importorskip("torch", reason="needs the `reference` extra")
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -342,6 +342,17 @@ def test_a_cache_filled_by_transformers_is_not_taken_for_the_whole_model(tmp_pat
     assert np.linalg.norm(encode(minilm, TEXTS[:1])) == pytest.approx(1, abs=1e-5)
     monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
     assert identity.weights(minilm) == partial
+
+
+def test_a_hub_model_without_pooling_files_is_whole_and_needs_no_second_download(tmp_path, monkeypatch):
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr(hub, "MODEL_FILES", ["*.json"])  # The weights would be a large download.
+    with pytest.raises(UserError, match=r"lacks model.safetensors\)"):
+        identity.resolve("distilbert/distilbert-base-uncased")
+    (folder,) = tmp_path.glob("*/snapshots/*")
+    (folder / "model.safetensors").touch()
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert identity.weights(identity.resolve("distilbert/distilbert-base-uncased")) == folder
 
 
 @pytest.mark.parametrize("model", ["minilm", "folder"])
