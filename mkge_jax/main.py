@@ -9,7 +9,7 @@ from mkge_jax.errors import UserError
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower --batch_size first, then --negatives (0 means all entities), --dim or --hidden. "
-    "If training had ended, only a lower --dim helps: ranking needs room for two copies of the entity tables. "
+    "If training had ended, only a lower --dim helps: ranking needs room for copies of the entity tables. "
     "More devices also help: entity tables are split between them."
 )
 _MODULES = {

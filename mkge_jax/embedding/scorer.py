@@ -117,9 +117,31 @@ class Scorer:
 
     def against(self, queries: Views, candidates: Views) -> jax.Array:
         """`[queries, candidates]` scores, from the results of `queries` and `candidates`."""
-        return self.weigh(
-            [similarity.crossed(self.kind, queries[term.head], candidates[term.tail]) for term in self.terms]
-        )
+        if len(self.terms) == 1:
+            ((head, tail, weight),) = self.terms
+            return weight * similarity.crossed(self.kind, queries[head], candidates[tail])
+        return self.against_stacked(self.stacked(queries), self.stacked(candidates))
+
+    def stacked(self, vectors: Views) -> jax.Array:
+        """The views along a new first axis, in the order of `views`."""
+        return jnp.stack([vectors[view] for view in self.views])
+
+    def against_stacked(self, queries: jax.Array, candidates: jax.Array) -> jax.Array:
+        """`against` for `[views, queries, d]` and `[views, d, candidates]`.
+
+        The terms are added in a loop, so that one of them is compiled and one is in memory at a time.
+        """
+
+        def add(total: jax.Array, term: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
+            head, tail, weight = term
+            return total + weight * similarity.crossed(self.kind, queries[head], candidates[tail]), None
+
+        heads = jnp.array([self.views.index(term.head) for term in self.terms])
+        tails = jnp.array([self.views.index(term.tail) for term in self.terms])
+        weights = jnp.array([term.weight for term in self.terms], queries.dtype)
+        # Zeros made from both arguments have the type that a caller's `shard_map` expects of the sum.
+        zeros = jnp.zeros_like(queries[0, :, :1] + candidates[0, :1])
+        return jax.lax.scan(add, zeros, (heads, tails, weights))[0]
 
     def against_all(self, anchors: Views, relation: Relation, for_head: jax.Array | bool, tables: Views) -> jax.Array:
         """`[queries, entities]` scores for queries of any relations, against `[entities, d]` tables."""

@@ -72,4 +72,4 @@ def _distances(kind: str, query: jax.Array, columns: jax.Array) -> jax.Array:
         padded = jnp.pad(x.reshape(parts, size, *x.shape[1:]), padding)
         return padded.reshape(parts, steps, unroll, *x.shape[1:]).swapaxes(0, 1)
 
-    return jax.lax.scan(add, jnp.zeros_like(columns[0]), (in_blocks(query), in_blocks(columns)))[0]
+    return jax.lax.scan(add, jnp.zeros_like(query[0] + columns[0]), (in_blocks(query), in_blocks(columns)))[0]

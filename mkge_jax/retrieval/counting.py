@@ -16,7 +16,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from mkge_jax import sharding
-from mkge_jax.embedding.scorer import Scorer, Term
+from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.sharding import ROWS, WHOLE
 
 _NARROW_TILE, _WIDE_TILE = 128, 32768
@@ -101,7 +101,7 @@ def query_vectors(scorer: Scorer, anchors: jax.Array, relations: Any, queries: Q
     by_view = dict(zip(scorer.views, jnp.unstack(anchors, axis=1), strict=True))
     vectors = scorer.queries(by_view, relation, queries.for_head)
     # Without the barrier, the compiler would work out a query again for each candidate.
-    return jax.lax.optimization_barrier(jnp.stack([vectors[view] for view in scorer.views])), relation
+    return jax.lax.optimization_barrier(scorer.stacked(vectors)), relation
 
 
 def candidate_vectors(scorer: Scorer, columns: jax.Array, relation: Any) -> jax.Array:
@@ -109,35 +109,14 @@ def candidate_vectors(scorer: Scorer, columns: jax.Array, relation: Any) -> jax.
     if not scorer.interaction.project:
         return columns
     projected = scorer.candidates(dict(zip(scorer.views, columns, strict=True)), relation)
-    return jnp.stack([projected[view] for view in scorer.views])
-
-
-def crossed(scorer: Scorer, queries: jax.Array, columns: jax.Array) -> jax.Array:
-    """One unweighted term: `[queries, d]` against `[d, candidates]`."""
-    return dataclasses.replace(scorer, terms=(Term("", "", 1.0),)).against({"": queries}, {"": columns})
-
-
-def _sum_of_terms(scorer: Scorer, queries: jax.Array, candidates: jax.Array) -> jax.Array:
-    """Scores `[views, queries, d]` against `[views, d, candidates]`.
-
-    The terms are added in a loop, so that one of them is compiled and one is in memory at a time.
-    """
-
-    def add(total: jax.Array, term: tuple[jax.Array, ...]) -> tuple[jax.Array, None]:
-        head, tail, weight = term
-        return total + weight * crossed(scorer, queries[head], candidates[tail]), None
-
-    heads = np.array([scorer.views.index(term.head) for term in scorer.terms])
-    tails = np.array([scorer.views.index(term.tail) for term in scorer.terms])
-    weights = np.array([term.weight for term in scorer.terms], np.float32)
-    return jax.lax.scan(add, jnp.zeros((queries.shape[1], candidates.shape[2])), (heads, tails, weights))[0]
+    return scorer.stacked(projected)
 
 
 def _score(scorer: Scorer, tiles: jax.Array, relations: Any, anchors: jax.Array, queries: Queries) -> jax.Array:
     vectors, relation = query_vectors(scorer, anchors, relations, queries)
 
     def score_tile(columns: jax.Array) -> jax.Array:
-        return _sum_of_terms(scorer, vectors, candidate_vectors(scorer, columns, relation))
+        return scorer.against_stacked(vectors, candidate_vectors(scorer, columns, relation))
 
     return jax.vmap(score_tile)(tiles) if _only_adds(scorer) else jax.lax.map(score_tile, tiles)
 

@@ -13,6 +13,7 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu
 
 from mkge_jax import sharding
+from mkge_jax.embedding import similarity
 from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.retrieval import counting
 from mkge_jax.retrieval.counting import Layout
@@ -103,7 +104,7 @@ def _count(
         call = pl.pallas_call(functools.partial(_kernel, pl.program_id), result, grid=grid, interpret=True)
     else:
         body = functools.partial(_kernel, lambda axis: jax.lax.axis_index(names[axis]))
-        # Warpgroup semantics, the default since JAX 0.11, take ten times as long to lower.
+        # Warpgroup semantics, the default since JAX 0.11, take far longer to lower.
         lanes = mosaic_gpu.CompilerParams(lowering_semantics=mosaic_gpu.LoweringSemantics.Lane)
         call = mosaic_gpu.kernel(body, out_type=result, grid=grid, grid_names=names, compiler_params=lanes)
     limits = jnp.pad(-(answer_scores + bonus), (0, queries - len(answer)))
@@ -122,14 +123,14 @@ def programs(scorer: Scorer, layout: Layout, interpret: bool = False) -> countin
 
 
 def _count_portably(
-    scorer: Scorer, layout: Layout, operands: Operands, answer: jax.Array, bonus: jax.Array
+    layout: Layout, operands: Operands, answer: jax.Array, bonus: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     queries = operands.queries[:, : len(answer)].T
     tiles = operands.entities[:, : layout.rows].reshape(len(operands.entities), -1, layout.width).swapaxes(0, 1)
-    scores = jax.vmap(lambda columns: counting.crossed(scorer, queries, columns))(tiles)
+    scores = jax.vmap(lambda columns: similarity.crossed("l1", queries, columns))(tiles)
     return counting.count_rivals(layout, scores, answer, bonus)
 
 
-def reference(scorer: Scorer, layout: Layout) -> Any:
+def reference(layout: Layout) -> Any:
     """The kernel's `count` by the portable path's code. Both add the same numbers in order, so they must be equal."""
-    return counting.on_each_device(_count_portably, layout.mesh, sharding.WHOLE, scorer, layout)
+    return counting.on_each_device(_count_portably, layout.mesh, sharding.WHOLE, layout)

@@ -122,7 +122,7 @@ class Ranker:
         form = (method, params.scorer, layout, inputs[0].shape, len(first.answer))
         is_first_use = form not in _kernel_faults
         if is_first_use:
-            _kernel_faults[form] = _fault(programs, kernel.reference(params.scorer, layout), inputs, first)
+            _kernel_faults[form] = _fault(programs, kernel.reference(layout), inputs, first)
         if not (fault := _kernel_faults[form]):
             return programs
         if self._method != "auto":
