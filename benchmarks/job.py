@@ -9,6 +9,9 @@ from typing import Any
 
 import numpy as np
 
+SIZES = {"wn9": (6_555, 9, 11_741, 1_337, 1_319), "wn18rr": (40_943, 11, 86_835, 3_034, 3_134)}
+"""Entities, relations, and the triples in train, valid and test."""
+
 
 @dataclasses.dataclass(frozen=True)
 class Job:
@@ -25,6 +28,11 @@ class Job:
     repeats: int = 5
     target: float = 0.8
     scale: int = 1
+    small: bool = False
+    """Whether generated graphs are shrunk, to try a script quickly."""
+
+    def sized(self, count: int) -> int:
+        return min(count // 20, 20_000) if self.small else count
 
     def arrays(self) -> dict[str, np.ndarray]:
         with np.load(Path(self.folder, "graph.npz")) as arrays:
@@ -68,6 +76,13 @@ def until(target: float, epoch: Callable[[], Any], mrr: Callable[[], float], lim
         "check": reached,
         "note": f"{len(seconds)} epochs",
     }
+
+
+def generated(entities: int, relations: int, count: int) -> np.ndarray:
+    """Uniform triples, the worst case for caches, in which every entity occurs."""
+    triples = np.random.default_rng(0).integers(0, [entities, relations, entities], (count, 3), np.int32)
+    triples[:entities, 0] = np.arange(entities)
+    return triples
 
 
 def pixels(count: int) -> np.ndarray:

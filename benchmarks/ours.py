@@ -5,8 +5,9 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import numpy as np
-from job import Job, pixels, timed, until
+from job import SIZES, Job, generated, pixels, timed, until
 
 from mkge_jax import presets, sharding
 from mkge_jax.embedding.score import Params
@@ -19,8 +20,6 @@ from mkge_jax.modalities.text_cnn import TextCnn
 from mkge_jax.pretrained import frozen, identity
 from mkge_jax.retrieval.ranking import Ranker
 from mkge_jax.training import state, step
-
-WN18RR = (40_943, 86_835)
 
 
 def _structure(entities: int) -> dict[Modality, Inputs]:
@@ -63,14 +62,48 @@ def text_cnn(job: Job) -> dict[str, Any]:
     return _margin_epoch(job, True)
 
 
+def _known(graph: dict[str, np.ndarray]) -> np.ndarray:
+    return np.concatenate([graph[split] for split in ("train", "valid", "test")])
+
+
 def ranking(job: Job) -> dict[str, Any]:
-    """Each repeat builds the filters anew and sends the tables to the device again."""
+    """Each repeat builds the filters anew. The tables start on the device, as the peers' do."""
     graph = job.arrays()
     entities, relations = job.tables(graph)
     scorer = Scorer.of(presets.check(preset="paper", modalities="structure", norm=job.norm))
-    params, mesh = Params({"structure": entities}, {"vector": relations}, scorer), sharding.make_mesh(1)
-    known = np.concatenate([graph[split] for split in ("train", "valid", "test")])
+    params = jax.device_put(Params({"structure": entities}, {"vector": relations}, scorer))
+    known, mesh = _known(graph), sharding.make_mesh(1)
     return timed(lambda: Ranker(graph["test"], known, mesh)(params).filtered.mean(), job.repeats)
+
+
+def _seven_terms(job: Job, method: str) -> tuple[dict[str, Any], Callable[[str], np.ndarray]]:
+    """Times ranking under the paper's score. Also returns a function from a method to its ranks."""
+    graph = job.arrays()
+    entities, relations = job.tables(graph)
+    scorer = Scorer.of(presets.check(preset="paper", modalities="structure,text,image", norm=1))
+    # Multiples of 1/256 add up exactly in any order, so the two paths must give the very same ranks.
+    entities, relations = np.round(entities * 256) / 256, np.round(relations * 256) / 256
+    views = {view: np.roll(entities, shift, axis=0) for shift, view in enumerate(scorer.views)}
+    params, known = jax.device_put(Params(views, {"vector": relations}, scorer)), _known(graph)
+
+    def ranks(method: str) -> np.ndarray:
+        return Ranker(graph["test"], known, sharding.make_mesh(1), method)(params).filtered
+
+    return timed(lambda: ranks(method).mean(), job.repeats), ranks
+
+
+def portable_ranks(job: Job) -> dict[str, Any]:
+    return _seven_terms(job, "portable")[0]
+
+
+def kernel_ranks(job: Job) -> dict[str, Any]:
+    """On a CPU the kernel is interpreted."""
+    method = "interpret" if job.device == "cpu" else "kernel"
+    result, ranks = _seven_terms(job, method)
+    by_kernel = ranks(method)
+    if different := int((by_kernel != ranks("portable")).sum()):
+        raise RuntimeError(f"{different:,} of the kernel's {by_kernel.size:,} ranks differ from the portable path's.")
+    return result | {"note": f"all {by_kernel.size:,} ranks equal"}
 
 
 def complex_to_mrr(job: Job) -> dict[str, Any]:
@@ -84,12 +117,9 @@ def complex_to_mrr(job: Job) -> dict[str, Any]:
         batch_size=job.batch // 2,
         learning_rate=job.rate,
     )
-    epoch, params = _trainer(
-        state.Problem.of(config, graph["train"], int(graph["counts"][1]), _structure(int(graph["counts"][0])))
-    )
-    rank = Ranker(
-        graph["valid"], np.concatenate([graph[split] for split in ("train", "valid", "test")]), sharding.make_mesh(1)
-    )
+    entities, relations = graph["counts"].tolist()
+    epoch, params = _trainer(state.Problem.of(config, graph["train"], relations, _structure(entities)))
+    rank = Ranker(graph["valid"], _known(graph), sharding.make_mesh(1))
     return until(
         job.target,
         epoch,
@@ -105,33 +135,28 @@ def alexnet(job: Job) -> dict[str, Any]:
     return timed(lambda: np.linalg.norm(encoder(list(crops))), job.repeats)
 
 
-def _generated(entities: int, count: int) -> np.ndarray:
-    """Uniform triples, the worst case for caches, in which every entity occurs."""
-    triples = np.random.default_rng(0).integers(0, [entities, 11, entities], (count, 3), np.int32)
-    triples[:entities, 0] = np.arange(entities)
-    return triples
-
-
 def scaling(job: Job) -> dict[str, Any]:
     """The time for WN18RR's number of triples, on a graph `scale` times its size."""
-    entities, count = (size * job.scale for size in WN18RR)
+    entities, relations, count, _, _ = SIZES["wn18rr"]
+    entities, count = entities * job.scale, count * job.scale
     config = presets.check(modalities="structure", evidence=0, dim=job.dim, negatives=256, batch_size=job.batch)
-    problem = state.Problem.of(config, _generated(entities, count), 11, _structure(entities))
+    problem = state.Problem.of(config, generated(entities, relations, count), relations, _structure(entities))
     result = timed(_trainer(problem)[0], job.repeats)
     return result | {"steady": result["steady"] * problem.plan.blocks / job.scale}
 
 
 def large(job: Job) -> dict[str, Any]:
     """An epoch over 20 million triples and 5 million entities with text features, then ranking 1,000 triples."""
-    entities, count = 5_000_000, 20_000_000
+    entities, count = job.sized(5_000_000), job.sized(20_000_000)
     config = presets.check(
         modalities="structure,text", evidence=0, dim=job.dim, hidden=256, negatives=256, batch_size=job.batch
     )
-    text = Inputs(np.random.default_rng(0).standard_normal((entities, 384), np.float32), np.ones(entities, bool))
-    triples = _generated(entities, count)
-    problem = state.Problem.of(
-        config, triples, 11, _structure(entities) | {FrozenText(256, 0.1, identity.PINNED["minilm"]): text}
-    )
+    # Repeated rows cost training the same as distinct ones, and take far less time to make.
+    features = np.resize(np.random.default_rng(0).standard_normal((10_000, 384), np.float32), (entities, 384))
+    text = Inputs(features, np.ones(entities, bool))
+    triples = generated(entities, 11, count)
+    inputs = _structure(entities) | {FrozenText(config.hidden, config.feature_dropout, identity.PINNED["minilm"]): text}
+    problem = state.Problem.of(config, triples, 11, inputs)
     block, params = _trainer(problem)
     result = timed(lambda: np.mean([block() for _ in range(problem.plan.blocks)]), job.repeats)
     started = time.perf_counter()

@@ -95,6 +95,28 @@ def torchkge_ranking(job: Job) -> dict[str, Any]:
     return timed(rank, job.repeats)
 
 
+def pytorch_ranking(job: Job) -> dict[str, Any]:
+    """Filtered ranks as one would write them: `cdist`, then a count, with known answers masked on the device."""
+    graph = job.arrays()
+    entities, relations = (torch.tensor(table, device=job.device) for table in job.tables(graph))
+    test = torch.tensor(graph["test"], device=job.device).long()
+    known = torch.tensor(np.concatenate([graph[split] for split in SPLITS]), device=job.device).long()
+
+    def ranks(batch: torch.Tensor, anchor: int, answer: int, sign: int) -> torch.Tensor:
+        distances = torch.cdist(entities[batch[:, anchor]] + sign * relations[batch[:, 1]], entities, p=job.norm)
+        own = distances.gather(1, batch[:, answer, None])
+        same_query = (batch[:, anchor, None] == known[:, anchor]) & (batch[:, 1, None] == known[:, 1])
+        query, fact = same_query.nonzero(as_tuple=True)
+        distances[query, known[fact, answer]] = torch.inf
+        return 1 + (distances < own).sum(1) + (distances == own).sum(1) / 2
+
+    def rank() -> float:
+        sides = ((0, 2, 1), (2, 0, -1))
+        return torch.cat([ranks(batch, *side) for side in sides for batch in test.split(256)]).double().mean().item()
+
+    return timed(rank, job.repeats)
+
+
 def _pykeen(job: Job, name: str, inverses: bool = False, **options: Any) -> tuple[Any, Any, dict[str, np.ndarray]]:
     from pykeen import models
     from pykeen.triples import CoreTriplesFactory

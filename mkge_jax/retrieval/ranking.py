@@ -147,9 +147,8 @@ class Ranker:
         query, entity = self._known[side].select(rows).pairs()
         listed = _Listed(query, entity, np.zeros(len(query), np.float32), np.ones(len(query), bool))
         if params.evidence:
-            listed = _with_bonuses(
-                listed, *params.evidence.listed(anchor, relation, side == HEADS), params.entity_count
-            )
+            query, entity, bonus = params.evidence.listed(anchor, relation, side == HEADS)
+            listed = _with_bonuses(listed, query, entity, bonus, params.entity_count)
         is_answer = listed.entity == answer[listed.query]
         answer_bonus = np.zeros(size, np.float32)
         answer_bonus[listed.query[is_answer]] = listed.bonus[is_answer]

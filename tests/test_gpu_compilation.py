@@ -1,0 +1,194 @@
+"""The programs of a run, compiled for real GPUs by XLA's CUDA plugin. Nothing is run, so no GPU is needed.
+
+`.ci/run` shows how to install the plugin. It sets MKGE_NEEDS_CUDA_PLUGIN, under which these tests cannot be skipped.
+"""
+
+import dataclasses
+import functools
+import importlib.util
+import math
+import os
+import re
+
+import gpus
+import helpers
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import mkge_jax
+from mkge_jax import presets, sharding
+from mkge_jax.pretrained import alexnet, bert, dinov2, frozen, packing, siglip
+from mkge_jax.pretrained.transformer import Layout
+from mkge_jax.retrieval import counting, kernel, ranking
+from mkge_jax.training import state, step
+
+pytestmark = pytest.mark.skipif(
+    not importlib.util.find_spec("jax_cuda13_plugin") and not os.environ.get("MKGE_NEEDS_CUDA_PLUGIN"),
+    reason="needs jax-cuda13-plugin",
+)
+
+MIB = 2**20
+ENTITIES = 65_536
+SCORES = {
+    "paper": {"dim": 50, "interaction": "transe", "modalities": "structure,text,image"},
+    "accurate": {"dim": 256, "interaction": "complex", "fusion": "sum", "reciprocal": True},
+}
+
+
+@pytest.fixture(params=[("H100", 1), ("H100", 4), ("A100", 1)], ids=lambda machine: f"{machine[1]}x{machine[0]}")
+def mesh(request):
+    return gpus.mesh(*request.param)
+
+
+@pytest.fixture(autouse=True)
+def no_compilation_cache():
+    """It has no key for a program that cannot be loaded."""
+    jax.config.update("jax_enable_compilation_cache", False)
+    yield
+    jax.config.update("jax_enable_compilation_cache", True)
+
+
+def temporary(program):
+    """The MiB that each device needs besides the arguments and the results."""
+    return program.memory_analysis().temp_size_in_bytes / MIB
+
+
+def result_sizes(program, operations):
+    """The number of floats in each result of the operations that a regular expression names."""
+    results = re.findall(rf"= (.*?) (?:{operations})\(", program.as_text())
+    shapes = re.findall(r"\b(?:f32|bf16)\[([\d,]+)\]", " ".join(results))
+    return [math.prod(map(int, shape.split(","))) for shape in shapes]
+
+
+def moved(program):
+    return result_sizes(program, "(?:all-gather|all-reduce|reduce-scatter|all-to-all|collective-permute)(?:-start)?")
+
+
+@functools.cache
+def problem_of(preset):
+    settings = {"paper": {}, "accurate": {"negatives": 1024}}[preset]  # A softmax over all would read every row.
+    config = presets.check(preset=preset, text_encoder="cnn", evidence=0, **settings)
+    return helpers.fitting(config, *helpers.random_graph(ENTITIES)).problem
+
+
+@pytest.mark.parametrize(("preset", "budget"), [("paper", 12), ("accurate", 48)])
+def test_a_training_step_copies_and_gathers_no_table(preset, budget, mesh):
+    problem = problem_of(preset)
+    start = state.abstract(problem, mesh)
+    data = state.Data(
+        *(gpus.placed(part, mesh, spec) for part, spec in zip(problem.data, state.DATA_SPECS, strict=True))
+    )
+    number = gpus.array(mesh, (), np.int32)
+    program = gpus.compiled(step.build(problem, mesh), start, data, number, number)
+    own_rows = start.params["structure"].size // mesh.size
+    assert temporary(program) < budget
+    assert max(result_sizes(program, "copy|gather|transpose") + moved(program)) < own_rows
+    assert bool(moved(program)) == (mesh.size > 1)
+    # The state is updated in place.
+    assert program.memory_analysis().alias_size_in_bytes >= 0.99 * program.memory_analysis().output_size_in_bytes
+
+
+def params_on(mesh, preset, spec):
+    params = helpers.random_params(None, ENTITIES, 11, draw=np.zeros, **SCORES[preset])
+    return jax.tree.map(lambda x: gpus.placed(x, mesh, spec if len(x) == ENTITIES else sharding.WHOLE), params)
+
+
+def ranking_programs(preset, path, mesh):
+    """Each program that ranks a full chunk, by name."""
+    params = params_on(mesh, preset, sharding.ROWS)
+    layout = counting.Layout.of(params.scorer, ENTITIES, mesh)
+    size = ranking.chunk_size(params.scorer, 10_000, ENTITIES, mesh)
+    ids, bonus = gpus.array(mesh, (size,), np.int32), gpus.array(mesh, (size,))
+    listed = gpus.array(mesh, (ranking.report_size(size),), np.int32)
+    queries, programs = (
+        counting.Queries(ids, ids, gpus.array(mesh, (size,), bool)),
+        path.programs(params.scorer, layout),
+    )
+    done = {"tile": gpus.compiled(counting.tile, layout, list(params.views.values()))}
+    tiles = done["tile"].out_info[0]
+    done["look_up"] = gpus.compiled(counting.look_up(layout), tiles, ids)
+    done["score"] = gpus.compiled(programs.score, tiles, params.relations, done["look_up"].out_info, queries)
+    done["count"] = gpus.compiled(programs.count, done["score"].out_info, ids, bonus)
+    done["report"] = gpus.compiled(programs.report, done["score"].out_info, listed, listed)
+    if path is kernel:
+        done["check"] = gpus.compiled(kernel.reference(layout), done["score"].out_info, ids, bonus)
+    own_rows = ENTITIES * SCORES[preset]["dim"] // mesh.size
+    assert all(size < own_rows for program in done.values() for size in moved(program))
+    return done
+
+
+@pytest.mark.parametrize("preset", SCORES)
+def test_portable_ranking_needs_room_for_two_score_matrices_at_most(preset, mesh):
+    programs = ranking_programs(preset, counting, mesh)
+    matrix = 1024 / mesh.size
+    assert programs["score"].memory_analysis().output_size_in_bytes == matrix * MIB
+    assert temporary(programs.pop("score")) < 1.1 * matrix
+    assert max(map(temporary, programs.values())) < 64
+
+
+@pytest.mark.parametrize("count", [1, 4])
+def test_the_kernel_stores_no_scores(count):
+    programs = ranking_programs("paper", kernel, gpus.mesh("H100", count))
+    assert "mosaic_gpu" in programs["count"].as_text()
+    assert temporary(programs.pop("check")) < 1.2 * 1024 / count
+    assert programs["score"].memory_analysis().output_size_in_bytes < 128 * MIB
+    assert max(map(temporary, programs.values())) < 64
+
+
+def test_the_kernel_is_the_default_only_where_it_compiles():
+    methods = [ranking.default_method(gpus.mesh(card, 1).devices[0]) for card in ("H100", "A100")]
+    assert methods == ["kernel", "portable"]
+
+
+@pytest.mark.parametrize("preset", SCORES)
+def test_score_fn_and_its_gradient(preset, mesh):
+    params, triples = params_on(mesh, preset, sharding.WHOLE), gpus.array(mesh, (4096, 3), np.int32, sharding.ROWS)
+    program = gpus.compiled(jax.jit(mkge_jax.score_fn), params, triples)
+    assert temporary(program) < 32 and not moved(program)
+    gradient = jax.jit(jax.grad(lambda params, triples: mkge_jax.score_fn(params, triples).sum()))
+    assert temporary(gpus.compiled(gradient, params, triples)) < 128
+
+
+@pytest.mark.parametrize("preset", SCORES)
+def test_score_all_needs_little_beside_its_result(preset):
+    mesh = gpus.mesh("H100", 1)
+    ids = gpus.array(mesh, (1024,), np.int32)
+    program = gpus.compiled(jax.jit(mkge_jax.score_all), params_on(mesh, preset, sharding.WHOLE), ids, ids)
+    assert temporary(program) < 2.5 * program.memory_analysis().output_size_in_bytes / MIB
+
+
+# The real widths and one device's real batch. Two blocks stand for all, since the rest repeat the first.
+_SMALL = Layout(width=384, depth=2, heads=12, hidden=1536, epsilon=1e-12, norm_first=False)
+_BASE = Layout(width=768, depth=2, heads=12, hidden=3072, epsilon=1e-6, norm_first=True, tanh_gelu=True)
+_PIXELS, _TOKENS = np.zeros((1, 224, 224, 3), np.uint8), np.zeros((1, 64), np.int32)
+ENCODERS = {  # The module, a row of its input, the rows in a batch, and the budget in MiB.
+    "alexnet": (alexnet.AlexNet(), _PIXELS, 256, 512),
+    "dinov2": (dinov2.Dinov2(dataclasses.replace(_SMALL, heads=6, norm_first=True), 14), _PIXELS, 32, 256),
+    "minilm": (bert.Bert(_SMALL, 30522, 512, False, False, True), packing.Packed(*[_TOKENS] * 3), 128, 256),
+    "siglip pictures": (siglip.PictureTower(_BASE, 16), _PIXELS, 32, 256),
+    "siglip text": (siglip.TextTower(_BASE, 32000, 64, 768), _TOKENS, 128, 256),
+}
+
+
+@functools.cache
+def weights_of(name):
+    """The shapes, with the matrices in bfloat16 as on these cards. AlexNet's first layer stays in float32."""
+    module, row, *_ = ENCODERS[name]
+    shapes = jax.eval_shape(module.init, jax.random.key(0), np.float32(row) if row is _PIXELS else row)["params"]
+
+    def rounded(path, x):
+        is_matrix = path[-1].key in ("weight", "kernel") and path[0].key != "features.0"
+        return x.update(dtype=jnp.bfloat16) if is_matrix else x
+
+    return jax.tree.map_with_path(rounded, shapes)
+
+
+@pytest.mark.parametrize("name", ENCODERS)
+def test_an_encoder_works_on_each_device_alone(name, mesh):
+    module, row, rows, budget = ENCODERS[name]
+    function = jax.jit(functools.partial(frozen.apply_to_pixels if row is _PIXELS else frozen.apply, module))
+    batch = jax.tree.map(lambda x: gpus.array(mesh, (rows * mesh.size, *x.shape[1:]), x.dtype, sharding.ROWS), row)
+    program = gpus.compiled(function, gpus.placed(weights_of(name), mesh), batch)
+    assert temporary(program) < budget and not moved(program)
