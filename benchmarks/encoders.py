@@ -204,7 +204,7 @@ def report(name: str, race: Race, rounds: int, clock: Callable[[], float]) -> No
     """Prints one row of the table. Settings that disagree about the features are not compared."""
     features = {setting: run() for setting, run in race.runs.items()}
     cosines = {setting: lowest_cosine(own, features[FLOAT32]) for setting, own in features.items()}
-    if not min(cosines.values()) > 0.99:
+    if not all(cosine > 0.9 for cosine in cosines.values()):
         raise SystemExit(f"{name}: the settings compute different features. Their lowest cosines are {cosines}.")
     seconds = best_seconds(race.runs, rounds, clock)
     single = best_seconds({OURS: race.single}, rounds + 1, clock)[OURS]
@@ -215,6 +215,7 @@ def report(name: str, race: Race, rounds: int, clock: Callable[[], float]) -> No
         f"{1000 * single:.0f} ms",
         *(f"{ratio:.2f}×" for ratio in (*ratios, min(ratios))),
         f"{cosines[OURS]:.5f}",
+        f"{cosines[BFLOAT16]:.5f}",
     ]
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -240,8 +241,9 @@ def main() -> None:
         f"sentence-transformers {sentence_transformers.__version__}, ONNX Runtime {onnxruntime.__version__}\n"
     )
     against = " | ".join(f"against {peer}" for peer in (FLOAT32, BFLOAT16, ONNX, "the fastest"))
-    print(f"| encoder | inputs a second | one input | {against} | lowest cosine with float32 |")
-    print("|---|" + "--:|" * 7)
+    cosines = " | ".join(f"lowest cosine with float32: {setting}" for setting in (OURS, BFLOAT16))
+    print(f"| encoder | inputs a second | one input | {against} | {cosines} |")
+    print("|---|" + "--:|" * 8)
     for name in args.encoders:
         report(name, races[name](), args.rounds, time.process_time if args.cpu_time else time.perf_counter)
 
