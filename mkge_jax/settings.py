@@ -144,6 +144,12 @@ class OptimizerSettings:
 class StepSettings(OptimizerSettings, LossSettings, SamplingSettings, ScoreSettings):
     """All that the compiled training step depends on."""
 
+    precision: str = setting(
+        "auto",
+        "of training's matrix products: float32, bfloat16, or auto for bfloat16 where it is faster",
+        one_of("auto", "float32", "bfloat16"),
+    )
+
 
 @dataclasses.dataclass(frozen=True)
 class Schedule:

@@ -14,7 +14,16 @@ from mkge_jax.model.storage import MODEL_FILE
 from mkge_jax.pretrained.identity import Identity
 
 FORMAT = 2
-_FREE_SETTINGS = ("epochs", "text_encoder", "text_prompt", "image_encoder", "image_weights", "rerank", "trust_split")
+_FREE_SETTINGS = (
+    "epochs",
+    "text_encoder",
+    "text_prompt",
+    "image_encoder",
+    "image_weights",
+    "precision",
+    "rerank",
+    "trust_split",
+)
 """A run may go on longer, its encoders are compared by what they are, and its second stage is fitted anew anyway."""
 _READ_OTHERWISE_THAN_IN_FORMAT_1 = ("attributes", "valid triples")
 

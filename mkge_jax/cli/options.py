@@ -73,7 +73,7 @@ SETTINGS = {
     "Model": _named("preset") + _of(settings.ScoreSettings, settings.RuleSettings),
     "Encoders": _of(settings.EncoderSettings),
     "Training": _of(settings.Schedule, settings.SamplingSettings, settings.LossSettings, settings.OptimizerSettings)
-    + _named("init_from"),
+    + _named("precision", "init_from"),
 }
 _TRAINING = {"Data": DATA, **SETTINGS}
 _TOP_K = Option("top_k", "answers for each query (10)", int)

@@ -1,11 +1,14 @@
 """The Flax layers of the modalities. Flax is slow to import, so only training and new entities import this."""
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+
+from mkge_jax.embedding import bfloat16
 
 
 class Packed(NamedTuple):
@@ -76,18 +79,24 @@ def _segment_max(values: jax.Array, owner: jax.Array, count: int) -> jax.Array:
     return jnp.take_along_axis(values, first, axis=0, mode="clip")
 
 
+def _quick_product(rows: jax.Array, kernel: jax.Array, *_: Any, **__: Any) -> jax.Array:
+    return bfloat16.matmul(rows, kernel)
+
+
 class Projection(nn.Module):
     """Standardised features through a matrix, and through an MLP if `hidden` is not 0."""
 
     dim: int
     hidden: int
+    in_bfloat16: bool = False
 
     @nn.compact
     def __call__(self, features: jax.Array, keep: jax.Array | float = 1.0) -> jax.Array:
         centre = self.param("centre", nn.initializers.zeros, features.shape[-1:])
         scale = self.param("scale", nn.initializers.ones, ())
         x = (features - jax.lax.stop_gradient(centre)) * jax.lax.stop_gradient(scale) * keep
-        y = nn.Dense(self.dim, use_bias=False, name="matrix")(x)
+        dense = functools.partial(nn.Dense, dot_general=_quick_product if self.in_bfloat16 else None)
+        y = dense(self.dim, use_bias=False, name="matrix")(x)
         if self.hidden:
-            y += nn.Dense(self.dim, use_bias=False, name="outer")(nn.relu(nn.Dense(self.hidden, name="inner")(x)))
+            y += dense(self.dim, use_bias=False, name="outer")(nn.relu(dense(self.hidden, name="inner")(x)))
         return 0.1 * y

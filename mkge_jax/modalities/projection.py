@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.graph.inputs import Inputs
-from mkge_jax.modalities.protocol import Modality, Weights
+from mkge_jax.modalities.protocol import Batches, Modality, Weights
 
 _MEASURED_ROWS = 100_000
 
@@ -22,6 +22,7 @@ class Projected(Modality):
 
     hidden: int
     dropout: float
+    in_bfloat16: bool = dataclasses.field(default=False, kw_only=True)
     stream = 0
     """Tells this modality's random start from the others'."""
 
@@ -41,12 +42,15 @@ class Projected(Modality):
         scale = 1 / spread if spread > 1e-12 else 1
         return {self.name: {"centre": centre.astype(np.float32), "scale": np.array(scale, np.float32)}}
 
+    def for_batches(self, inputs: Inputs, batches: Batches) -> "Projected":
+        return dataclasses.replace(self, in_bfloat16=batches.in_bfloat16)
+
     def apply(self, params: Weights, values: jax.Array, keys: jax.Array | None = None) -> jax.Array:
         from mkge_jax.modalities.layers import Projection
 
         own = params[self.name]
         kept = 1.0 if keys is None else dropout_mask(keys, values.shape[-1], self.dropout)
-        module = Projection(own["matrix"]["kernel"].shape[1], self.hidden)
+        module = Projection(own["matrix"]["kernel"].shape[1], self.hidden, self.in_bfloat16)
         return jnp.asarray(module.apply({"params": own}, values, kept))
 
 

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -35,6 +35,18 @@ class Context:
     feature_dir: Path
     skipped: list[str] = dataclasses.field(default_factory=list)
     digests: dict[str, str] = dataclasses.field(default_factory=dict)
+
+
+class Batches(NamedTuple):
+    """How training will go.
+
+    Attributes:
+        room: from a size for each entity, such as its number of words, the total that a batch must have room for.
+        in_bfloat16: whether large matrix products should round their factors to bfloat16.
+    """
+
+    room: Callable[[np.ndarray], int]
+    in_bfloat16: bool
 
 
 class Modality(abc.ABC):
@@ -81,8 +93,8 @@ class Modality(abc.ABC):
         reads_the_same = self.encoder == earlier.encoder and (self.encoder or self.state() == earlier.state())
         return {name: params[name] for name in (self.name, *self.tables) if name in params} if reads_the_same else {}
 
-    def for_batches(self, inputs: Inputs, room: Callable[[np.ndarray], int]) -> "Modality":
-        """The form to train with. From a size for each entity, `room` gives the total that a batch must hold."""
+    def for_batches(self, inputs: Inputs, batches: Batches) -> "Modality":
+        """The form to train with."""
         return self
 
     def likeness(self, inputs: Inputs) -> Inputs | None:

@@ -12,7 +12,7 @@ import numpy as np
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities import vocabulary
-from mkge_jax.modalities.protocol import Context, Modality, Weights
+from mkge_jax.modalities.protocol import Batches, Context, Modality, Weights
 from mkge_jax.settings import EncoderSettings
 
 _NO_ROW = 2**30
@@ -69,8 +69,8 @@ class TextCnn(Modality):
         table = np.concatenate([params["words"], np.full_like(params["words"][:1], np.nan)])
         return {"words": table[[0, *(row.get(word, -1) for word in self.words)]], "text": params["text"]}
 
-    def for_batches(self, inputs: Inputs, room: Callable[[np.ndarray], int]) -> "TextCnn":
-        return dataclasses.replace(self, places=room((inputs.values > 0).sum(1)))
+    def for_batches(self, inputs: Inputs, batches: Batches) -> "TextCnn":
+        return dataclasses.replace(self, places=batches.room((inputs.values > 0).sum(1)))
 
     def rows(self, values: jax.Array) -> dict[str, jax.Array]:
         ids = self._packed(values).words

@@ -225,7 +225,9 @@ class Model:
     def knowledge(self, stated: np.ndarray, stage: SecondStage | None) -> Knowledge:
         spaces = likeness.spaces(stage.bases, self.likenesses, self.captions) if stage else {}
         numbers = np.stack([*self.numbers.values()], axis=1) if self.numbers else np.zeros((len(self.entities), 0))
-        return Knowledge(stated, self.graph.kinds, spaces, numbers)
+        has_both = self.config.fusion == "sum" and STRUCTURE in self.own_views and len(self.own_views) > 1
+        content = self.main_table - self.own_views[STRUCTURE].values if stage and has_both else None
+        return Knowledge(stated, self.graph.kinds, spaces, content, numbers)
 
     @functools.cached_property
     def measured(self) -> Answerer:

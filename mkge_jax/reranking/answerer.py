@@ -15,18 +15,19 @@ from mkge_jax.embedding.score import Params
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts, usual_loops
 from mkge_jax.reranking import features as pair
-from mkge_jax.reranking import network
+from mkge_jax.reranking import likeness, network
+from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.features import Features, Shortlist
 from mkge_jax.reranking.stage import SecondStage
-from mkge_jax.retrieval.candidates import Queries, Retriever, Scored, top
+from mkge_jax.retrieval.candidates import Queries, Retriever, Scored, Space, top
 from mkge_jax.rules.evidence import BARRED, Evidence, Matches
 from mkge_jax.rules.one_step import worth
 from mkge_jax.rules.paths import Paths, Walker
 
 SHORTLIST, SHORTLIST_WITHOUT_STAGE = 100, 16
 LIKELY = 0.5
-RULE_WEIGHT, _MISFIT = 1.5, -8.0
+RULE_WEIGHT, _LIFT_WEIGHT, _MISFIT = 1.4, 3.0, -6.0
 _FLOOR_POWER = 3
 
 
@@ -36,13 +37,14 @@ class Knowledge:
 
     Attributes:
         stated: the triples that count as evidence.
-        spaces: by name, the tables of anchors and of candidates whose products are likenesses.
+        content: `[entities, dim]`: the fused vectors less their structure, if they have both.
         numbers: `[entities, attributes]`, with NaN for a missing value.
     """
 
     stated: np.ndarray
     kinds: Sequence[str]
-    spaces: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    spaces: Mapping[str, Space]
+    content: np.ndarray | None
     numbers: np.ndarray
 
 
@@ -75,6 +77,15 @@ class Answerer:
         self.affinities = Affinities(self.facts, knowledge.kinds)
         if stage and params.evidence:
             self._walker = Walker(params.evidence.links, int(stage.paths.types))
+            of_content = {
+                name: space
+                for name, space in knowledge.spaces.items()
+                if name != FUSED and space.anchors is space.candidates
+            }
+            surroundings = {
+                name: likeness.surroundings(space.anchors, self.facts) for name, space in of_content.items()
+            }
+            self._pair_tables = jax.device_put(pair.PairTables(knowledge.content, surroundings))
 
     def with_stage(self, stage: SecondStage) -> "Answerer":
         """The same preparations, for a stage that differs only in what it learned from validation."""
@@ -118,7 +129,9 @@ class Answerer:
             place_of = pair.Cells.places(shortlist, self.facts.entities)
             features |= pair.of_links(shortlist, place_of, matches, self.facts.roles)
             features |= pair.of_paths(shortlist, place_of, walked)
-            features |= pair.of_likeness(shortlist, scored, self.retriever, pair.peers(shortlist, self.facts))
+            features |= pair.of_likeness(
+                shortlist, scored, self.retriever, self._pair_tables, pair.peers(shortlist, self.facts)
+            )
             if self.stage.differences:
                 features |= pair.of_numbers(shortlist, self.stage.differences, self.knowledge.numbers)
         return Ranking(scores, shortlist, prior, features, matches, walked)
@@ -126,22 +139,27 @@ class Answerer:
     def _priors(
         self, queries: Queries, scored: Scored, evidence: Evidence, matches: Matches, walked: Sequence[Paths]
     ) -> np.ndarray:
-        """The vectors' scores, raised by each candidate's best rule and lowered where it is of the wrong kind."""
-        priors = scored.scores.copy()
-        for rows in triples.groups(queries.roles):
-            misfits = self.affinities.of(int(self.facts.opposite(queries.roles[rows[0]]))).is_misfit
-            priors[rows] += np.float32(_MISFIT) * misfits
-        cell, confidence = self._supported(matches, walked)
-        flat = priors.reshape(-1)
-        np.maximum.at(flat, cell, flat[cell] + RULE_WEIGHT * worth(confidence))
+        """The vectors' scores, raised by likeness and by rules, and lowered for a candidate of the wrong kind."""
+        priors = np.empty_like(scored.pulled)
+        for role in set(queries.roles.tolist()):
+            affinity = self.affinities.of(int(self.facts.opposite(role)))
+            penalty = _LIFT_WEIGHT * np.minimum(affinity.lift, 0) * (affinity.answers == 0)
+            for query in np.flatnonzero(queries.roles == role):
+                np.add(scored.pulled[query], penalty, out=priors[query])
+        cell, _, support = self._supported(matches, walked)
+        summed = np.zeros(priors.size, np.float32)
+        np.add.at(summed, cell, support)
+        priors.reshape(-1)[cell] += RULE_WEIGHT * worth(summed[cell])
         priors[np.arange(len(priors)), queries.anchors] += evidence.loop_bonus[queries.roles]
         return priors
 
-    def _supported(self, matches: Matches, walked: Sequence[Paths]) -> tuple[np.ndarray, np.ndarray]:
-        """For each link and path, `query · entities + candidate`, and its rule's confidence."""
+    def _supported(self, matches: Matches, walked: Sequence[Paths]) -> tuple[np.ndarray, ...]:
+        """For each link and path: `query · entities + candidate`, its rule's confidence, and that as it is weighed."""
         ends = [(matches.query, matches.candidate), *((paths.query, paths.end) for paths in walked)]
         cell = np.concatenate([query * self.facts.entities + candidate for query, candidate in ends])
-        return cell, np.concatenate([matches.confidence, *(paths.confidence for paths in walked)])
+        confidence = np.concatenate([matches.confidence, *(paths.confidence for paths in walked)])
+        support = np.concatenate([matches.confidence, *(paths.confidence * np.sqrt(paths.weight) for paths in walked)])
+        return cell, confidence, support
 
     def promise(self, queries: Queries, with_paths: bool) -> np.ndarray:
         """For each query, the best confidence of any rule that points to a new answer. It needs no vectors."""
@@ -151,7 +169,7 @@ class Answerer:
         for start in range(0, len(best), 2048):
             part = queries.select(slice(start, start + 2048))
             walked = self._walker.walk(*part, self.stage.paths) if with_paths and self.stage else []
-            cell, confidence = self._supported(self.evidence.matches(*part), walked)
+            cell, confidence, _ = self._supported(self.evidence.matches(*part), walked)
             query, candidate = np.divmod(cell[confidence > 0.01], self.facts.entities)
             is_new = ~self.facts.contains(part.anchors[query], part.roles[query], candidate)
             np.maximum.at(best, start + query[is_new], confidence[confidence > 0.01][is_new])

@@ -5,20 +5,22 @@ alone, and none depends on which answers an evaluation filters out.
 """
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.embedding.score import Params
+from mkge_jax.embedding.scorer import Views
+from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.reranking import likeness
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.likeness import PEERS, Peers
 from mkge_jax.reranking.numbers import Differences
-from mkge_jax.retrieval.candidates import Queries, Retriever, Scored
+from mkge_jax.retrieval.candidates import Queries, Retriever, Scored, Space
 from mkge_jax.rules import mentions
 from mkge_jax.rules.evidence import Matches
 from mkge_jax.rules.links import type_of
@@ -163,6 +165,7 @@ def of_paths(shortlist: Shortlist, place_of: np.ndarray, walked: list[Paths]) ->
             f"paths: weighed of {steps} steps": worth(10 * cells.sum(confidence * weight)),
             f"paths: squared of {steps} steps": worth(10 * cells.sum(confidence**2)),
             f"paths: count of {steps} steps": np.log1p(cells.sum(None)),
+            f"paths: any of {steps} steps": np.log1p(10 * cells.sum(np.sqrt(weight))),
         }
     share = total / (total.sum(1, where=shortlist.listed, keepdims=True) + 1e-3)
     return features | {"paths: share": np.sqrt(share), "paths: to the best": total / (shortlist.best(total) + 1e-3)}
@@ -183,37 +186,58 @@ def peers(shortlist: Shortlist, facts: Facts) -> Peers:
     return Peers(np.where(holders == anchors[:, None, None], -1, holders), spread(facts.answers(anchors, roles)))
 
 
-def of_likeness(shortlist: Shortlist, scored: Scored, retriever: Retriever, own: Peers) -> Features:
-    """Also the score of the reversed query, which needs the device too."""
+class PairTables(NamedTuple):
+    """Tables that are read only for the shortlist.
+
+    Attributes:
+        content: `[entities, dim]`: the fused vectors less their structure, if they have both.
+        surroundings: by space, from `likeness.surroundings`.
+    """
+
+    content: Any
+    surroundings: Mapping[str, Any]
+
+
+def of_likeness(shortlist: Shortlist, scored: Scored, retriever: Retriever, tables: PairTables, own: Peers) -> Features:
+    """Also the vectors' other scores for a pair, which need the device too."""
     arrays = jax.tree.map(retriever.padded, (shortlist.candidates, own))
-    measured = _on_device(
-        retriever.params, retriever.spaces, scored.cosines, *retriever.arguments(shortlist.queries), *arrays
-    )
+    queries = retriever.arguments(shortlist.queries)
+    measured = _on_device(retriever.params, retriever.spaces, tables, scored.cosines, queries, *arrays)
     features = {name: np.asarray(values)[: len(shortlist.candidates)] for name, values in measured.items()}
-    relative = [name for name in features if name.endswith(("direct", "reversed", "holders max"))]
+    relative = [name for name in features if name.startswith("vectors") or name.endswith(("direct", "holders max"))]
     return features | {f"{name}, to the best": features[name] - shortlist.best(features[name]) for name in relative}
 
 
 @jax.jit
 def _on_device(
     params: Params,
-    spaces: Mapping[str, tuple[jax.Array, jax.Array]],
+    spaces: Mapping[str, Space],
+    tables: PairTables,
     cosines: Mapping[str, jax.Array],
-    anchors: jax.Array,
-    relations: jax.Array,
-    for_head: jax.Array,
+    queries: tuple[jax.Array, jax.Array, jax.Array],
     candidates: jax.Array,
     own: Peers,
 ) -> dict[str, jax.Array]:
-    backwards = ~for_head[:, None]
-    relation = params.scorer.relation(params.relations, relations[:, None], backwards)
-    features = {
-        "vectors: reversed": params.scorer.score(
-            params.rows(candidates), relation, params.rows(anchors[:, None]), backwards
+    anchors, relations, for_head = (array[:, None] for array in queries)
+
+    def score(first: Views, second: Views, for_head: jax.Array) -> jax.Array:
+        return params.scorer.score(
+            first, params.scorer.relation(params.relations, relations, for_head), second, for_head
         )
-    }
-    for name, (_, table) in spaces.items():
-        measures = likeness.measure(table, cosines[name], candidates, own)
+
+    ends = params.rows(anchors), params.rows(candidates)
+    features = {"vectors: reversed": score(ends[1], ends[0], ~for_head)}
+    if tables.content is not None:
+        content = [{FUSED: tables.content[ids]} for ids in (anchors, candidates)]
+        structure = [{FUSED: whole[FUSED] - part[FUSED]} for whole, part in zip(ends, content, strict=True)]
+        features["vectors: content alone"] = score(content[0], content[1], for_head)
+        features["vectors: structure alone"] = score(structure[0], structure[1], for_head)
+    for name, space in spaces.items():
+        measures = likeness.measure(space.candidates, cosines[name], candidates, own)
+        if (around := tables.surroundings.get(name)) is not None:
+            measures["anchor to surroundings"] = jnp.sum(space.anchors[anchors] * around[candidates], -1)
+            measures["surroundings to candidate"] = jnp.sum(around[anchors] * space.candidates[candidates], -1)
+            measures["surroundings"] = jnp.sum(around[anchors] * around[candidates], -1)
         features |= {f"{name}: {measure}": values for measure, values in measures.items()}
     return jax.tree.map(lambda values: values.astype(jnp.float32), features)
 

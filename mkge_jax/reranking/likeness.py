@@ -6,10 +6,14 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import scipy.sparse
 
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.graph.facts import Facts
+from mkge_jax.retrieval.candidates import Space
 
 WIDTH, _SHARED_WIDTH = 128, 384
+_PULL, _PULL_ACROSS = 2.5, 6.0
 PEERS = 16
 """How many of a candidate's holders, and of an anchor's known answers, are compared."""
 _SAMPLE, _SHARPNESS = 20_000, 10.0
@@ -95,14 +99,20 @@ def bases(vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs], trained
 
 def spaces(
     bases: Mapping[str, Basis], vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs]
-) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    """By name, the table that an anchor is looked up in, and the table of those that it is compared with."""
+) -> dict[str, Space]:
     tables = {}
     for name in sorted(vectors.keys() & bases.keys()):
         table = bases[name].place(vectors[name])
-        tables[name] = table, table
+        tables[name] = Space(table, table, _PULL)
         forward, backward = f"{name} to name", f"name to {name}"
         if forward in bases:
             own, names = bases[forward].place(vectors[name]), bases[backward].place(captions[name])
-            tables |= {forward: (own, names), backward: (names, own)}
+            tables |= {forward: Space(own, names, _PULL_ACROSS), backward: Space(names, own, _PULL_ACROSS)}
     return tables
+
+
+def surroundings(table: np.ndarray, facts: Facts) -> np.ndarray:
+    """For each entity, the direction of its neighbours' vectors, with a hub counting for less than a rare neighbour."""
+    anchors, size = np.repeat(facts.anchor, facts.sizes), (facts.entities, facts.entities)
+    weights = 1 / np.log(2 + facts.degree[facts.answer], dtype=np.float32)
+    return _unit(scipy.sparse.csr_array((weights, (anchors, facts.answer)), size) @ table)

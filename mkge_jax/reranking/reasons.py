@@ -74,7 +74,7 @@ def _effects(answerer: Answerer, ranking: Ranking) -> dict[str, np.ndarray]:
             group = "link" if type_of(matches.kind[row]) < answerer.facts.roles else "mention"
             weight = RULE_WEIGHT * worth(matches.confidence[row]) if stage else matches.bonus[row]
             by_prior[group][matches.query[row]] = max(by_prior[group][matches.query[row]], weight)
-        for name in [name for name in features if name.startswith("paths: best of")]:
+        for name in [name for name in features if name.startswith("paths: summed of")]:
             by_prior["paths"] = np.maximum(by_prior["paths"], RULE_WEIGHT * features[name][:, -1])
     if not (stage and stage.networks):
         return by_prior
@@ -172,7 +172,7 @@ class _Case:
 
     def _likeness(self, space: str) -> list[str]:
         """The closest comparison that was made: with a holder, with a known answer, or between the two ends."""
-        anchors, candidates = self._answerer.knowledge.spaces[space]
+        anchors, candidates, _ = self._answerer.knowledge.spaces[space]
         wording, anchor, answer = self._wording, self._anchor, self._answer
         alone = pair.Shortlist(
             Queries(np.array([anchor]), np.array([self._role])), np.array([[answer]]), np.ones((1, 1), bool)

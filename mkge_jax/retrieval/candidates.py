@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,30 +25,41 @@ class Queries(NamedTuple):
         return Queries(self.anchors[rows], self.roles[rows])
 
 
+class Space(NamedTuple):
+    """`[entities, width]` tables whose products are likenesses: an anchor's row of one with any row of the other.
+
+    Attributes:
+        pull: how much the likeness adds to a candidate's score when candidates are picked.
+    """
+
+    anchors: Any
+    candidates: Any
+    pull: float
+
+
 class Scored(NamedTuple):
     """
     Attributes:
         scores: `[queries, entities]`, by the vectors alone.
-        normaliser: `[queries]`: the log of their softmax's denominator.
+        pulled: the same, with each space's pull.
+        normaliser: `[queries]`: the log of the denominator of the scores' softmax.
         cosines: by space, `[padded queries, entities]` likenesses to the anchors, still on the device.
     """
 
     scores: np.ndarray
+    pulled: np.ndarray
     normaliser: np.ndarray
     cosines: Mapping[str, jax.Array]
 
 
 class Retriever:
-    """Prepared once. Batches are padded to one of three sizes, so only three programs are ever compiled.
+    """Prepared once. Batches are padded to one of three sizes, so only three programs are ever compiled."""
 
-    Args:
-        spaces: by name, the `[entities, width]` tables of anchors and of candidates, whose products are cosines.
-    """
-
-    def __init__(self, params: Params, spaces: Mapping[str, tuple[np.ndarray, np.ndarray]]):
+    def __init__(self, params: Params, spaces: Mapping[str, Space]):
         self.params = jax.device_put(dataclasses.replace(params, evidence=None))
-        placed = {id(table): jax.device_put(table) for pair in spaces.values() for table in pair}
-        self.spaces = {name: (placed[id(left)], placed[id(right)]) for name, (left, right) in spaces.items()}
+        distinct = {id(leaf): leaf for leaf in jax.tree.leaves(spaces)}  # Two spaces may share a table.
+        placed = jax.device_put(distinct)
+        self.spaces = jax.tree.map(lambda leaf: placed[id(leaf)], spaces)
         self.batch_size = int(np.clip(_SCORES_AT_ONCE // params.entity_count, 16, 128))
 
     def padded(self, array: np.ndarray) -> np.ndarray:
@@ -60,24 +71,24 @@ class Retriever:
         return self.padded(queries.anchors).astype(np.int32), relations.astype(np.int32), for_head > 0
 
     def __call__(self, queries: Queries) -> Scored:
-        scores, normaliser, cosines = _score(self.params, self.spaces, *self.arguments(queries))
-        count = len(queries.anchors)
-        normaliser = np.asarray(normaliser)[:count]
+        *dense, cosines = _score(self.params, self.spaces, *self.arguments(queries))
+        scores, pulled, normaliser = (np.asarray(array)[: len(queries.anchors)] for array in dense)
         if not np.isfinite(normaliser).all():
             raise NonFiniteError("The model gives NaN or infinite scores.")
-        return Scored(np.asarray(scores)[:count], normaliser, cosines)
+        return Scored(scores, pulled, normaliser, cosines)
 
 
 @jax.jit
 def _score(
-    params: Params, spaces: Mapping, anchors: jax.Array, relations: jax.Array, for_head: jax.Array
-) -> tuple[jax.Array, jax.Array, dict[str, jax.Array]]:
+    params: Params, spaces: Mapping[str, Space], anchors: jax.Array, relations: jax.Array, for_head: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array, dict[str, jax.Array]]:
     scores = vector_scores(params, anchors, relations, for_head)
     cosines = {
-        name: jnp.einsum("qd,ed->qe", left[anchors], right, precision="highest")
-        for name, (left, right) in spaces.items()
+        name: jnp.einsum("qd,ed->qe", space.anchors[anchors], space.candidates, precision="highest")
+        for name, space in spaces.items()
     }
-    return scores, jax.nn.logsumexp(scores, axis=1), cosines
+    pulled = sum((space.pull * cosines[name] for name, space in spaces.items()), scores)
+    return scores, pulled, jax.nn.logsumexp(scores, axis=1), cosines
 
 
 def top(scores: np.ndarray, count: int) -> np.ndarray:

@@ -25,6 +25,8 @@ class Limits(NamedTuple):
 
 
 STEPS = (Limits(1, 256, 64, 192), Limits(96, 32, 128, 768), Limits(96, 16, 64, 512))
+_NO_RULE = np.float32(0.002)
+"""The promise of a path that fits no rule. It still shows that its ends share a neighbour."""
 _QUERIES_AT_ONCE = 512
 _MINED_QUERIES, _MINED_PER_ROLE = 30_000, (48, 2000)
 _DOUBT, _LEAST_CONFIDENCE, _RULES_PER_ROLE = 3.0, 0.002, 2000
@@ -99,17 +101,17 @@ class Walker:
         self.steps = STEPS if (types + 1) ** 4 < 2**63 else STEPS[:2]
 
     def walk(self, anchors: np.ndarray, roles: np.ndarray, rules: PathRules | None = None) -> list[Paths]:
-        """The paths of two steps and of three. With `rules`, only the paths of those, the most promising first."""
+        """The paths of two steps and of three. With `rules`, the most promising first, and of three steps only theirs."""
         ones = np.ones(len(anchors), np.float32)
         paths, found = Paths(np.arange(len(anchors)), (anchors,), ones, roles.astype(np.int64) + 1, ones, ones), []
-        for limits in self.steps:
-            paths = self._step(paths, limits, rules)
+        for number, limits in enumerate(self.steps, 1):
+            paths = self._step(paths, limits, rules, follows_all=number <= 2)
             found.append(paths)
-        return found[1:] if rules is None else [own.select(np.flatnonzero(own.confidence)) for own in found[1:]]
+        return found[1:]
 
-    def _step(self, paths: Paths, limits: Limits, rules: PathRules | None) -> Paths:
-        open_ = np.flatnonzero(paths.promise)
-        best = open_[_best_first(paths.query[open_], (paths.weight * paths.promise)[open_])]
+    def _step(self, paths: Paths, limits: Limits, rules: PathRules | None, follows_all: bool) -> Paths:
+        open_ = np.flatnonzero((paths.promise > 0) | follows_all)
+        best = open_[_best_first(paths.query[open_], (paths.weight * (paths.promise + _NO_RULE))[open_])]
         paths = paths.select(best[triples.place_in_run(paths.query[best]) < limits.paths])
 
         first = self._bounds[paths.end]
@@ -119,12 +121,14 @@ class Walker:
             confidence = promise = np.ones(len(body), np.float32)
         else:
             rule, is_rule = triples.find(rules.bodies, body)
-            path, bundle, body, rule = path[is_rule], bundle[is_rule], body[is_rule], rule[is_rule]
-            confidence, promise = rules.confidence[rule], rules.promise[rule]
+            if not follows_all:
+                path, bundle, body, rule, is_rule = (array[is_rule] for array in (path, bundle, body, rule, is_rule))
+            confidence, promise = (np.zeros(len(rule), np.float32) for _ in range(2))
+            confidence[is_rule], promise[is_rule] = rules.confidence[rule[is_rule]], rules.promise[rule[is_rule]]
         size = self._size[bundle]
         weight, query = (paths.weight[path] / size).astype(np.float32), paths.query[path]
 
-        order = _best_first(query, weight * np.maximum(confidence, promise))
+        order = _best_first(query, weight * (np.maximum(confidence, promise) + _NO_RULE))
         followed = np.minimum(size[order], limits.links_of_type)
         before = np.cumsum(followed) - followed
         spent = before - before[np.arange(len(order)) - triples.place_in_run(query[order])]

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mkge_jax.embedding import similarity
+from mkge_jax.embedding import bfloat16, similarity
 from mkge_jax.embedding.interactions import Relation
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.settings import LossSettings
@@ -19,13 +19,11 @@ class Encoded(NamedTuple):
 
     Attributes:
         present: for each view, which entities have it as their own and not as a filler.
-        log_draws: for the softmax, the log of how often the entity is expected among the negatives.
     """
 
     ids: jax.Array
     views: Views
     present: Views
-    log_draws: jax.Array
 
     def slice(self, start: int, stop: int) -> "Encoded":
         return jax.tree.map(lambda array: array[start:stop], self)
@@ -84,11 +82,16 @@ def margin(
     return loss + _n3(settings.n3, scorer, anchor, relation, answer)
 
 
-def softmax(settings: LossSettings, scorer: Scorer, table: Relation, examples: Examples) -> jax.Array:
+def softmax(
+    settings: LossSettings, scorer: Scorer, table: Relation, examples: Examples, log_draws: jax.Array, in_bfloat16: bool
+) -> jax.Array:
     """Cross-entropy of the tail and of the head, averaged, and of the relation as a side loss.
 
     Each negative is weighed by the inverse of how often it is drawn, so that their sum estimates the sum over
     all entities (Jean et al. 2015). The answer and the anchor, its hardest rival, always count once.
+
+    Args:
+        log_draws: for each negative, the log of how often it is expected among them.
     """
     head, relations, tail, negatives = examples
     # Every triple is asked for its tail and then for its head: [2 · triples] queries.
@@ -96,13 +99,12 @@ def softmax(settings: LossSettings, scorer: Scorer, table: Relation, examples: E
     anchor, answer = head.followed_by(tail), tail.followed_by(head)
     relation = scorer.relation(table, jnp.tile(relations, 2), for_head)
 
-    scores = _against_negatives(scorer, anchor.views, relation, for_head, negatives.views)  # [queries, negatives]
-    counted_apart = (negatives.ids == answer.ids[:, None]) | (negatives.ids == anchor.ids[:, None])
-    others = jax.nn.logsumexp(jnp.where(counted_apart, _LEFT_OUT, scores - negatives.log_draws), axis=1)
-    right = scorer.score(anchor.views, relation, answer.views, for_head)
-    itself = jnp.where(
-        anchor.ids == answer.ids, _LEFT_OUT, scorer.score(anchor.views, relation, anchor.views, for_head)
+    right, itself, scores = _scores(
+        scorer, anchor.views, relation, for_head, answer.views, negatives.views, in_bfloat16
     )
+    counted_apart = (negatives.ids == answer.ids[:, None]) | (negatives.ids == anchor.ids[:, None])
+    others = jax.nn.logsumexp(scores - jnp.where(counted_apart, -_LEFT_OUT, log_draws), axis=1)
+    itself = jnp.where(anchor.ids == answer.ids, _LEFT_OUT, itself)
     by_query = jax.nn.logsumexp(jnp.stack([right, itself, others]), axis=0) - right
     loss = (by_query + _n3(settings.n3, scorer, anchor, relation, answer)).reshape(2, -1).mean(0)
     if settings.relation_weight:
@@ -113,17 +115,41 @@ def softmax(settings: LossSettings, scorer: Scorer, table: Relation, examples: E
     return loss
 
 
-def _against_negatives(
-    scorer: Scorer, anchors: Views, relation: Relation, for_head: jax.Array, negatives: Views
-) -> jax.Array:
-    if scorer.is_matrix_product:
-        columns = {view: vectors.T for view, vectors in negatives.items()}
-        return scorer.against(scorer.queries(anchors, relation, for_head), columns)
+def _scores(
+    scorer: Scorer,
+    anchors: Views,
+    relation: Relation,
+    for_head: jax.Array,
+    answers: Views,
+    negatives: Views,
+    in_bfloat16: bool,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The scores of the answers and of the anchors themselves, `[queries]`, and of the negatives, `[queries, negatives]`.
+
+    All three come from factors of one precision. Distances stay in float32, where rounding would cancel badly.
+    """
+    if in_bfloat16 and scorer.is_matrix_product and scorer.kind == "dot":
+        queries = scorer.queries(anchors, relation, for_head)
+
+        def paired(others: Views) -> jax.Array:
+            return scorer.weigh([bfloat16.paired(queries[t.head], others[t.tail]) for t in scorer.terms])
+
+        crossed = scorer.weigh([bfloat16.matmul(queries[t.head], negatives[t.tail], True) for t in scorer.terms])
+        return paired(answers), paired(anchors), crossed
 
     def for_one_query(anchor: Views, relation: Relation, for_head: jax.Array) -> jax.Array:
         return scorer.score(anchor, relation, negatives, for_head)
 
-    return jax.vmap(for_one_query)(anchors, relation, for_head)
+    if scorer.is_matrix_product:
+        columns = {view: vectors.T for view, vectors in negatives.items()}
+        crossed = scorer.against(scorer.queries(anchors, relation, for_head), columns)
+    else:
+        crossed = jax.vmap(for_one_query)(anchors, relation, for_head)
+    return (
+        scorer.score(anchors, relation, answers, for_head),
+        scorer.score(anchors, relation, anchors, for_head),
+        crossed,
+    )
 
 
 def _n3(weight: float, scorer: Scorer, anchor: Encoded, relation: Relation, answer: Encoded) -> jax.Array | float:

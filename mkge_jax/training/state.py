@@ -36,7 +36,7 @@ class Data(NamedTuple):
     log_draws: Any
 
 
-DATA_SPECS = Data(sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.ROWS, sharding.ROWS)
+DATA_SPECS = Data(sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.WHOLE, sharding.ROWS, sharding.WHOLE)
 
 
 class State(NamedTuple):

@@ -14,10 +14,10 @@ import jax.numpy as jnp
 import optax
 
 from mkge_jax import sharding
-from mkge_jax.embedding import fusion, similarity
+from mkge_jax.embedding import bfloat16, fusion, similarity
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.graph.inputs import Inputs
-from mkge_jax.modalities.protocol import Modality, Weights
+from mkge_jax.modalities.protocol import Batches, Modality, Weights
 from mkge_jax.settings import STRUCTURE, StepSettings
 from mkge_jax.training import losses, rows, sampling
 from mkge_jax.training.state import DATA_SPECS, RELATION, Data, Problem, State, abstract, optimizer, specs
@@ -36,6 +36,8 @@ class Batch(NamedTuple):
     Attributes:
         real: which of `triples` are not padding.
         negatives: entities: one for each triple under a margin loss, and shared by all under the softmax.
+        shared_ids: under the softmax, all of its negatives, those from the batch too; `shared_log_draws` likewise.
+            Made within a step, they would be pieced together again for each query.
     """
 
     triples: jax.Array
@@ -43,6 +45,8 @@ class Batch(NamedTuple):
     negatives: jax.Array
     corruption: losses.Corruption | None
     key: jax.Array
+    shared_ids: Any
+    shared_log_draws: Any
 
 
 class Carry(NamedTuple):
@@ -88,7 +92,8 @@ class Program:
     def of(cls, problem: Problem, devices: int) -> "Program":
         data = problem.data
         room = functools.partial(problem.plan.room, data.triples, devices, data.forbidden is None)
-        modalities = [modality.for_batches(data.inputs[modality.name], room) for modality in problem.modalities]
+        batches = Batches(room, bfloat16.is_used(problem.settings))
+        modalities = [modality.for_batches(data.inputs[modality.name], batches) for modality in problem.modalities]
         universal = frozenset(name for name, inputs in data.inputs.items() if inputs.present.all())
         return cls(problem.settings, problem.plan, modalities, universal, problem.fixed_relations)
 
@@ -128,15 +133,27 @@ class Program:
             negatives = jnp.broadcast_to(jnp.arange(plan.entities), (plan.steps, plan.entities))
         else:
             negatives = jax.random.randint(entity_key, (plan.steps, plan.drawn), 0, plan.entities)
+        shared_ids = shared_log_draws = None
+        if corruption is None:
+            shared_ids = jax.vmap(self._shared_negatives)(triples[..., 0], triples[..., 2], negatives)
+            shared_log_draws = data.log_draws[shared_ids]
         triples, real, negatives, corruption = jax.tree.map(
             lambda array: sharding.own_share(array, axis=1), (triples, real, negatives, corruption)
         )
-        return Batch(triples, real, negatives, corruption, jax.random.split(dropout_key, plan.steps))
+        return Batch(
+            triples,
+            real,
+            negatives,
+            corruption,
+            jax.random.split(dropout_key, plan.steps),
+            shared_ids,
+            shared_log_draws,
+        )
 
     def step(self, data: Data, carry: Carry, batch: Batch) -> tuple[Carry, jax.Array]:
         """Fetches the rows that the batch needs, takes the loss's gradient for those, and updates them."""
         ids = _entities(batch)
-        inputs, log_draws = jax.tree.map(lambda table: sharding.take(table, ids), (data.inputs, data.log_draws))
+        inputs = jax.tree.map(lambda table: sharding.take(table, ids), data.inputs)
         used_rows: dict[str, jax.Array] = {}
         for modality in self.modalities:
             used_rows |= modality.rows(inputs[modality.name].values)
@@ -145,7 +162,7 @@ class Program:
 
         def loss(used: Weights) -> jax.Array:
             views, present = self.encode(used, ids, inputs, batch.key)
-            by_triple = self.loss(used[RELATION], batch, losses.Encoded(ids, views, present, log_draws))
+            by_triple = self.loss(used[RELATION], batch, losses.Encoded(ids, views, present))
             return jnp.sum(batch.real * by_triple)
 
         value, gradients = jax.value_and_grad(loss)(used)
@@ -174,13 +191,14 @@ class Program:
         if batch.corruption:
             examples = losses.Examples(anchors, relations, answers, negatives)
             return losses.margin(self.settings, self.scorer, table, examples, batch.corruption)
-        shared = jax.tree.map(self._shared_negatives, anchors, answers, negatives)
-        return losses.softmax(self.settings, self.scorer, table, losses.Examples(anchors, relations, answers, shared))
+        parts = jax.tree.map(sharding.gather, (anchors.views, answers.views, negatives.views))
+        shared = losses.Encoded(batch.shared_ids, jax.tree.map(self._shared_negatives, *parts), {})
+        examples, in_bfloat16 = losses.Examples(anchors, relations, answers, shared), bfloat16.is_used(self.settings)
+        return losses.softmax(self.settings, self.scorer, table, examples, batch.shared_log_draws, in_bfloat16)
 
     def _shared_negatives(self, heads: jax.Array, tails: jax.Array, drawn: jax.Array) -> jax.Array:
-        """The heads of the batch's first triples, the tails of the next, and the entities drawn, from all devices."""
+        """The heads of the batch's first triples, the tails of the next, and the entities drawn."""
         count = self.plan.in_batch
-        heads, tails, drawn = map(sharding.gather, (heads, tails, drawn))
         return jnp.concatenate([heads[:count], tails[count : 2 * count], drawn[: self.plan.drawn]])
 
     def update(self, carry: Carry, used_rows: dict[str, jax.Array], gradients: Weights) -> Carry:
