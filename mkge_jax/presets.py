@@ -14,7 +14,6 @@ _LARGE = {
     "batch_size": 8192,
     "negatives": 256,
     "dim": 128,
-    "hidden": 256,
     "epochs": 10,
     "eval_every": 1,
     "patience": 2,
@@ -46,20 +45,27 @@ def configure(graph: Graph, **settings: Any) -> Config:
     if config.preset == "paper":
         fitted: dict[str, Any] = {"modalities": [name for name in graph.modalities if name != "numeric"]}
     else:
-        fitted = {"modalities": graph.modalities} | _by_size(len(graph.train), Scorer.of(config))
+        modalities = config.modalities if "modalities" in settings else graph.modalities
+        fitted = {"modalities": modalities} | _by_size(graph, dataclasses.replace(config, modalities=modalities))
     config = dataclasses.replace(config, **{name: value for name, value in fitted.items() if name not in settings})
     if config.fusion == "terms" and STRUCTURE not in config.modalities and len(config.modalities) > 1:
         raise UserError("The paper's terms join text and images only through structure. Add it to --modalities.")
     return config
 
 
-def _by_size(triples: int, scorer: Scorer) -> dict[str, Any]:
+def _by_size(graph: Graph, config: Config) -> dict[str, Any]:
+    triples = len(graph.train)
     if triples > 2_000_000:
-        sized = dict(_LARGE)
+        sized: dict[str, Any] = dict(_LARGE)
     else:
         batch = min(max(triples // 16, 16), 512)
-        epochs = min(max(round(400 * batch / triples), 16), 60)
-        sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 8, 1)}
-    if not scorer.is_matrix_product:
+        # Without encoders a step costs half as much, and there is more left to learn.
+        steps = 1400 if config.modalities == (STRUCTURE,) else 400
+        epochs = min(max(round(steps * batch / triples), 10 if triples < 80_000 else 8), 60)
+        sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 4, 1)}
+    # N3 acts once for each triple. Entities with few triples need more of it each time.
+    mean_degree = 2 * triples / graph.trained.sum()
+    sized["n3"] = round(min(max(0.1 / mean_degree, 0.003), 0.025), 3)
+    if not Scorer.of(config).is_matrix_product:
         sized["negatives"] = 64  # Each one costs far more.
     return sized

@@ -83,7 +83,7 @@ class EncoderSettings:
         takes_objects=True,
     )
     image_weights: str = setting("", "AlexNet's weights (.pth or .safetensors), in place of the download")
-    hidden: int = setting(512, "width of the MLP over frozen features; 0 for one matrix", _NATURAL)
+    hidden: int = setting(256, "width of the MLP over frozen features; 0 for one matrix", _NATURAL)
     feature_dropout: float = setting(0.1, "dropout on frozen features", _SHARE)
     word_dim: int = setting(100, "Text-CNN: size of random word vectors", _POSITIVE)
     word_vectors: str = setting("", "Text-CNN: start from word2vec (text or .bin) or GloVe vectors")
@@ -134,7 +134,7 @@ class OptimizerSettings:
     """How gradients change the parameters."""
 
     optimizer: str = setting("adagrad", "sgd, adagrad or adam", one_of("sgd", "adagrad", "adam"))
-    learning_rate: float = setting(0.05, "the optimizer's step size", _POSITIVE)
+    learning_rate: float = setting(0.15, "the optimizer's step size", _POSITIVE)
     encoder_learning_rate: float = setting(
         1e-3, "Adam's rate for the encoders; 0 trains them like the tables", _NATURAL
     )
@@ -155,7 +155,7 @@ class StepSettings(OptimizerSettings, LossSettings, SamplingSettings, ScoreSetti
 class Schedule:
     """How long training goes on, and which parameters are kept."""
 
-    epochs: int = setting(16, "passes over the training triples; raise it to continue a run", _POSITIVE)
+    epochs: int = setting(10, "passes over the training triples; raise it to continue a run", _POSITIVE)
     eval_every: int = setting(2, "epochs between validations; 0 turns them and early stopping off", _NATURAL)
     averaging: float = setting(0.6, "each validation also tries a blend with this share of the best so far", _SHARE)
     patience: int = setting(5, "validations without a gain before stopping; 0 never stops", _NATURAL)

@@ -13,8 +13,8 @@ import numpy as np
 
 FOLDS = 4
 HIDDEN = (64, 32)
-_BATCH, _STEPS_PER_ROUND, _ROUNDS = 32, 100, (4, 16)
-_RATE, _DECAY, _AVERAGING = 4e-3, 0.1, 0.98
+_BATCH, _STEPS_PER_ROUND, _ROUNDS = 32, 100, (3, 8)
+_RATE, _DECAY, _AVERAGING = 1e-2, 0.3, 0.985
 _EPOCHS = 8
 
 Weights = dict[str, Any]
