@@ -19,6 +19,7 @@ from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import SPLITS, Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.labels import Labels
+from mkge_jax.graph.triples import occurring
 from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.pretrained.identity import Identity
 from mkge_jax.reranking import likeness
@@ -223,7 +224,8 @@ class Model:
         return found
 
     def knowledge(self, stated: np.ndarray, stage: SecondStage | None) -> Knowledge:
-        spaces = likeness.spaces(stage.bases, self.likenesses, self.captions) if stage else {}
+        is_new = ~occurring(stated, len(self.entities))
+        spaces = likeness.spaces(stage.bases, self.likenesses, self.captions, is_new) if stage else {}
         numbers = np.stack([*self.numbers.values()], axis=1) if self.numbers else np.zeros((len(self.entities), 0))
         has_both = self.config.fusion == "sum" and STRUCTURE in self.own_views and len(self.own_views) > 1
         content = self.main_table - self.own_views[STRUCTURE].values if stage and has_both else None

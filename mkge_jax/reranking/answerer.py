@@ -11,12 +11,12 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.embedding.score import Params
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts, usual_loops
 from mkge_jax.reranking import features as pair
 from mkge_jax.reranking import likeness, network
-from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.features import Features, Shortlist
 from mkge_jax.reranking.stage import SecondStage
@@ -28,6 +28,7 @@ from mkge_jax.rules.paths import Paths, Walker
 SHORTLIST, SHORTLIST_WITHOUT_STAGE = 100, 16
 LIKELY = 0.5
 RULE_WEIGHT, _LIFT_WEIGHT, _MISFIT = 1.4, 3.0, -6.0
+_NEWCOMER, _NEW_SHARE = 1.5, 0.15
 _FLOOR_POWER = 3
 
 
@@ -75,6 +76,10 @@ class Answerer:
         self.facts = Facts(knowledge.stated, params.entity_count, params.relation_count)
         self.usual_loops = np.tile(usual_loops(knowledge.stated, params.relation_count), 2)
         self.affinities = Affinities(self.facts, knowledge.kinds)
+        # New entities lack all their facts, which makes them likely answers, unless a great many compete.
+        is_new = self.facts.degree == 0
+        room = min(_NEW_SHARE * max((~is_new).sum(), 20) / max(is_new.sum(), 1), 1)
+        self._newcomer_bonus = is_new * np.float32(_NEWCOMER + np.log(room))
         if stage and params.evidence:
             self._walker = Walker(params.evidence.links, int(stage.paths.types))
             of_content = {
@@ -92,6 +97,10 @@ class Answerer:
         changed = object.__new__(Answerer)
         changed.__dict__ = {name: value for name, value in vars(self).items() if name != "_networks"} | {"stage": stage}
         return changed
+
+    def is_tested_by(self, hidden: np.ndarray) -> np.ndarray:
+        """`bool[entities]`. Of an entity with neither a stated nor a hidden triple, a split says nothing."""
+        return (self.facts.degree > 0) | triples.occurring(hidden, self.facts.entities)
 
     def batches(self, queries: Queries) -> Iterator[np.ndarray]:
         """Places in `queries`, as many at a time as `rank` takes, and those of one role together."""
@@ -143,7 +152,7 @@ class Answerer:
         priors = np.empty_like(scored.pulled)
         for role in set(queries.roles.tolist()):
             affinity = self.affinities.of(int(self.facts.opposite(role)))
-            penalty = _LIFT_WEIGHT * np.minimum(affinity.lift, 0) * (affinity.answers == 0)
+            penalty = _LIFT_WEIGHT * np.minimum(affinity.lift, 0) * (affinity.answers == 0) + self._newcomer_bonus
             for query in np.flatnonzero(queries.roles == role):
                 np.add(scored.pulled[query], penalty, out=priors[query])
         cell, _, support = self._supported(matches, walked)

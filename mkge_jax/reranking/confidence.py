@@ -27,7 +27,9 @@ _SHARED = (
     "vectors: log softmax",
     "counts: times the answer",
     "counts: candidate's degree",
+    "counts: candidate is new",
     "kind: lift",
+    "query: is new",
     "query: need",
     "query: known answers",
     "query: degree",
@@ -135,11 +137,16 @@ def suggestions(
     hidden: np.ndarray,
     known: Facts,
     folds_of: Callable[[Queries], np.ndarray | None] = lambda queries: None,
+    only_new: bool = False,
 ) -> Suggestions:
-    """Suggestions to count against the `hidden` triples. Those that are other `known` facts are left out."""
+    """Suggestions to count against the `hidden` triples.
+
+    Those that are other `known` facts are left out, and so are those about entities that the split cannot test.
+    With `only_new`, one end must be an entity without facts.
+    """
     answers = Facts(hidden, known.entities, known.relations)
-    queries, query_weight = _sample(answerer, calibration, answers)
-    parts = []
+    queries, query_weight = _sample(answerer, calibration, answers, _UNANSWERED[0] if only_new else _UNANSWERED[1])
+    parts, is_tested, is_new = [], answerer.is_tested_by(hidden), answerer.facts.degree == 0
     for rows in answerer.batches(queries):
         batch = queries.select(rows)
         ranking = answerer.rank(batch, folds=folds_of(batch))
@@ -147,6 +154,9 @@ def suggestions(
         asked = batch.anchors[:, None], batch.roles[:, None], shortlist.candidates
         is_fact = answers.contains(*asked)
         is_suggestion = shortlist.listed & (is_fact | ~known.contains(*asked))
+        is_suggestion &= is_tested[batch.anchors, None] & is_tested[shortlist.candidates]
+        if only_new:
+            is_suggestion &= is_new[batch.anchors, None] | is_new[shortlist.candidates]
         order = np.argsort(
             -np.where(shortlist.listed, shortlist.values(ranking.scores), -np.inf), axis=1, kind="stable"
         )
@@ -159,12 +169,12 @@ def suggestions(
     return Suggestions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _sample(answerer: Answerer, calibration: Calibration, hidden: Facts) -> tuple[Queries, np.ndarray]:
+def _sample(answerer: Answerer, calibration: Calibration, hidden: Facts, most: int) -> tuple[Queries, np.ndarray]:
     """Queries, and for how many each stands. Those without a hidden answer are drawn by how promising they look."""
     rng = np.random.default_rng(0)
     roles = calibration.roles(np.arange(hidden.relations))
     answered = rng.permutation(np.flatnonzero(np.isin(hidden.role, roles)))
-    wanted = int(np.clip(len(answered), *_UNANSWERED))
+    wanted = int(np.clip(len(answered), _UNANSWERED[0], most))
 
     def needs() -> Iterator[tuple[int, np.ndarray]]:
         for role in roles.tolist():
@@ -197,7 +207,8 @@ def _design(inputs: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """A constant, the first feature as it is, and for each stretch between two knots a ramp from 0 to 1."""
     ramps = (inputs[:, :, None] - knots[:, :-1]) / np.maximum(np.diff(knots, axis=1), 1e-3)
     return np.hstack(
-        [np.ones((len(inputs), 1)), inputs[:, :1], ramps.clip(0, 1).reshape(len(inputs), -1)], dtype=np.float32
+        [np.ones((len(inputs), 1)), inputs[:, :1], ramps.clip(0, 1).reshape(len(inputs), ramps[:1].size)],
+        dtype=np.float32,
     )
 
 

@@ -11,9 +11,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.embedding.score import Params
 from mkge_jax.embedding.scorer import Views
-from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.reranking import likeness
@@ -114,6 +114,7 @@ def of_counts(shortlist: Shortlist, facts: Facts, affinities: Affinities) -> Fea
         "counts: share of the answers": np.log((candidate.answers + 0.1) / facts_of_role),
         "counts: candidate's own answers": np.log1p(facts.answers(candidates, roles[:, None]).count),
         "counts: candidate's degree": np.log1p(facts.degree[candidates]),
+        "counts: candidate is new": facts.degree[candidates] == 0,
         "kind: share": np.log(candidate.share + 1e-3),
         "kind: lift": candidate.lift,
         "kind: least lift": candidate.least_lift,
@@ -123,6 +124,7 @@ def of_counts(shortlist: Shortlist, facts: Facts, affinities: Affinities) -> Fea
         "query: has answers": anchor.answers > 0,
         "query: times the anchor is an answer": np.log1p(facts.answers(anchors, opposite).count[:, None]),
         "query: degree": np.log1p(facts.degree[anchors, None]),
+        "query: is new": facts.degree[anchors, None] == 0,
         "query: lift": anchor.lift,
         "query: need": np.log(need + 1e-6),
         "query: facts of the relation": np.log(facts_of_role),
@@ -235,6 +237,8 @@ def _on_device(
     for name, space in spaces.items():
         measures = likeness.measure(space.candidates, cosines[name], candidates, own)
         if (around := tables.surroundings.get(name)) is not None:
+            features[f"query: anchor has {name}"] = space.anchors[anchors].any(-1)
+            features[f"query: candidate has {name}"] = space.candidates[candidates].any(-1)
             measures["anchor to surroundings"] = jnp.sum(space.anchors[anchors] * around[candidates], -1)
             measures["surroundings to candidate"] = jnp.sum(around[anchors] * space.candidates[candidates], -1)
             measures["surroundings"] = jnp.sum(around[anchors] * around[candidates], -1)

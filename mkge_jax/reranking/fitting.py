@@ -2,6 +2,8 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -48,56 +50,72 @@ def unconfirmed(evidence: Evidence, valid: np.ndarray, known: Facts) -> np.ndarr
     return trust
 
 
-def with_networks(answerer: Answerer, stage: SecondStage, valid: np.ndarray, known: Facts, seed: int) -> SecondStage:
-    """The stage with networks that have learned to put the `valid` triples' answers first."""
-    gathered = gather(answerer, valid, known)
-    if gathered is None:
+class Exercise(NamedTuple):
+    """Hidden triples to learn from, and the answerer that has not seen them."""
+
+    answerer: Answerer
+    hidden: np.ndarray
+
+
+def with_networks(stage: SecondStage, exercises: Sequence[Exercise], known: Facts, seed: int) -> SecondStage:
+    """The stage with networks that have learned to put the hidden answers first, if there are enough of those."""
+    names, lists, examples = gather(exercises, known)
+    by_fold = np.bincount(examples.fold, minlength=network.FOLDS)
+    if by_fold.sum() < LEAST_EXAMPLES or by_fold.min() < LEAST_EXAMPLES // (2 * network.FOLDS):
         return stage
-    names, lists, examples = gathered
     return dataclasses.replace(stage, features=names, networks=network.fit(lists, examples, known.relations, seed))
 
 
-def gather(
-    answerer: Answerer, valid: np.ndarray, known: Facts
-) -> tuple[list[str], network.Lists, network.Examples] | None:
-    """The features' names, the shortlists that hold a valid answer, and an example for each such answer."""
-    sample = np.random.default_rng(0).permutation(valid)[:MAX_TRIPLES]
-    asked = triples.by_role(sample, known.relations)
-    folds = np.tile(fold_of(sample), 2)
-    keys, query_of = triples.numbered(known.key(asked[:, 0], asked[:, 1]))
-    queries, triples_of = Queries(*np.divmod(keys, known.roles)), triples.groups(query_of)
+def gather(exercises: Sequence[Exercise], known: Facts) -> tuple[list[str], network.Lists, network.Examples]:
+    """The features' names, the shortlists that hold a hidden answer, and an example for each such answer."""
     names, lists, examples, count = list[str](), [], [], 0
+    for exercise in exercises:
+        for names, own_lists, own_examples in _batches(exercise, known):  # noqa: B007
+            lists.append(own_lists._replace(features=own_lists.features.astype(np.float16)))
+            examples.append(own_examples._replace(query=count + own_examples.query))
+            count += len(own_lists.prior)
+    return names, _joined(lists), _joined(examples)
+
+
+def _joined(parts: list) -> Any:
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def _batches(exercise: Exercise, known: Facts) -> Iterator[tuple[list[str], network.Lists, network.Examples]]:
+    answerer, sample = exercise.answerer, np.random.default_rng(0).permutation(exercise.hidden)[:MAX_TRIPLES]
+    asked, folds = triples.by_role(sample, known.relations), np.tile(fold_of(sample), 2)
+    keys, query_of = triples.numbered(known.key(asked[:, 0], asked[:, 1]))
+    queries = Queries(*np.divmod(keys, known.roles))
+    triples_of = [rows[:_TRIPLES_PER_QUERY] for rows in triples.groups(query_of)]
+    is_tested = answerer.is_tested_by(exercise.hidden)
     for rows in answerer.batches(queries):
         ranking = answerer.retrieve(queries.select(rows))
         shortlist, names = ranking.shortlist, list(ranking.features)
-        own = np.concatenate([triples_of[row][:_TRIPLES_PER_QUERY] for row in rows])
-        query = np.repeat(np.arange(len(rows)), [len(triples_of[row][:_TRIPLES_PER_QUERY]) for row in rows])
+        own = np.concatenate([triples_of[row] for row in rows])
+        query = np.repeat(np.arange(len(rows)), [len(triples_of[row]) for row in rows])
         is_answer = (shortlist.candidates[query] == asked[own, 2:]) & shortlist.listed[query]
         found = is_answer.any(1)
         own, query, is_answer = own[found], query[found], is_answer[found]
         is_known = known.contains(queries.anchors[rows, None], queries.roles[rows, None], shortlist.candidates)
-        rivals = (shortlist.listed & ~is_known)[query] | is_answer
+        rivals = (shortlist.listed & ~is_known & is_tested[shortlist.candidates])[query] | is_answer
         used, renumbered = triples.numbered(query)
-        batch = jax.tree.map(functools.partial(np.take, indices=used, axis=0), answerer.lists(ranking, names))
-        lists.append(batch._replace(features=batch.features.astype(np.float16)))
-        examples.append(network.Examples(count + renumbered, is_answer.argmax(1), rivals, folds[own]))
-        count += len(used)
-    joined_lists, joined_examples = (
-        jax.tree.map(lambda *parts: np.concatenate(parts), *own) for own in (lists, examples)
-    )
-    if np.bincount(joined_examples.fold, minlength=network.FOLDS).min() < LEAST_EXAMPLES // (2 * network.FOLDS):
-        return None
-    return (names, joined_lists, joined_examples) if len(joined_examples.fold) >= LEAST_EXAMPLES else None
+        lists = jax.tree.map(functools.partial(np.take, indices=used, axis=0), answerer.lists(ranking, names))
+        yield names, lists, network.Examples(renumbered, is_answer.argmax(1), rivals, folds[own])
 
 
-def calibration(answerer: Answerer, valid: np.ndarray, known: Facts) -> Calibration | None:
-    """Each query is ranked by a network that has not seen its first hidden answer, as a test query would be."""
-    hidden = Facts(valid, known.entities, known.relations)
+def calibration(exercises: Sequence[Exercise], known: Facts) -> Calibration | None:
+    """Each query is ranked by a network that has not seen its first hidden answer, as a test query would be.
 
-    def folds_of(queries: Queries) -> np.ndarray:
-        first = hidden.answer[hidden.answers(*queries).start]
-        return fold_of(np.stack([queries.anchors, queries.roles, first], axis=1))
-
-    directions = confidence.directions(answerer.facts)
-    sample = confidence.suggestions(answerer, directions, valid, known, folds_of)
+    The first exercise is validation. Of the others, only suggestions about new entities count.
+    """
+    directions, samples = confidence.directions(exercises[0].answerer.facts), []
+    for number, (answerer, hidden) in enumerate(exercises):
+        folds_of = functools.partial(_folds_of, Facts(hidden, known.entities, known.relations))
+        samples.append(confidence.suggestions(answerer, directions, hidden, known, folds_of, only_new=number > 0))
+    sample = _joined(samples)
     return confidence.fit(directions, sample) if len(sample.weight) else None
+
+
+def _folds_of(hidden: Facts, queries: Queries) -> np.ndarray:
+    first = hidden.answer[hidden.answers(*queries).start]
+    return fold_of(np.stack([queries.anchors, queries.roles, first], axis=1))

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 
-from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.facts import Facts
+from mkge_jax.graph.inputs import Inputs
 from mkge_jax.retrieval.candidates import Space
 
 WIDTH, _SHARED_WIDTH = 128, 384
-_PULL, _PULL_ACROSS = 2.5, 6.0
+_PULL, _PULL_ACROSS, _PULL_ACROSS_IF_NEW = 2.5, 3.0, 20.0
 PEERS = 16
 """How many of a candidate's holders, and of an anchor's known answers, are compared."""
 _SAMPLE, _SHARPNESS = 20_000, 10.0
@@ -66,13 +66,19 @@ def measure(table: jax.Array, to_anchor: jax.Array, candidates: jax.Array, peers
         table: `[entities, width]`, from `Basis.place`.
         to_anchor: `[queries, entities]` cosines with the anchors.
     """
-    queries = jnp.arange(len(candidates))
-    of_holders = to_anchor[queries[:, None, None], peers.holders]
+    row_starts = jnp.arange(len(candidates)) * to_anchor.shape[1]
+
+    def to_anchor_of(entities: jax.Array) -> jax.Array:
+        """A gather from a flat array is several times faster on a CPU."""
+        cells = jnp.maximum(entities, 0).reshape(len(entities), -1) + row_starts[:, None]
+        return to_anchor.ravel().at[cells.ravel()].get(mode="promise_in_bounds").reshape(entities.shape)
+
+    of_holders = to_anchor_of(peers.holders)
     of_answers = jnp.einsum("qcd,qad->qca", table[candidates], table[peers.answers], precision="highest")
     # A cosine of exactly 0 is that of an entity without a vector.
     is_holder, is_answer = (peers.holders >= 0) & (of_holders != 0), (peers.answers[:, None] >= 0) & (of_answers != 0)
     vote = jnp.sum(jnp.exp(_SHARPNESS * (of_holders - 0.5)), -1, where=is_holder)
-    values = [to_anchor[queries[:, None], candidates], *_max_and_mean(of_holders, is_holder), jnp.log1p(10 * vote)]
+    values = [to_anchor_of(candidates), *_max_and_mean(of_holders, is_holder), jnp.log1p(10 * vote)]
     return dict(zip(MEASURES, [*values, *_max_and_mean(of_answers, is_answer)], strict=True))
 
 
@@ -98,17 +104,19 @@ def bases(vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs], trained
 
 
 def spaces(
-    bases: Mapping[str, Basis], vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs]
+    bases: Mapping[str, Basis], vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs], is_new: np.ndarray
 ) -> dict[str, Space]:
-    tables = {}
+    """A picture's likeness to names pulls hardest for a new entity, about which little else is known."""
+    found, ones = {}, np.ones(len(is_new), np.float32)
+    across = np.where(is_new, _PULL_ACROSS_IF_NEW, _PULL_ACROSS).astype(np.float32)
     for name in sorted(vectors.keys() & bases.keys()):
         table = bases[name].place(vectors[name])
-        tables[name] = Space(table, table, _PULL)
+        found[name] = Space(table, table, _PULL * ones, ones)
         forward, backward = f"{name} to name", f"name to {name}"
         if forward in bases:
             own, names = bases[forward].place(vectors[name]), bases[backward].place(captions[name])
-            tables |= {forward: Space(own, names, _PULL_ACROSS), backward: Space(names, own, _PULL_ACROSS)}
-    return tables
+            found |= {forward: Space(own, names, across, ones), backward: Space(names, own, ones, across)}
+    return found
 
 
 def surroundings(table: np.ndarray, facts: Facts) -> np.ndarray:

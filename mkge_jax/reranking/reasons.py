@@ -172,7 +172,7 @@ class _Case:
 
     def _likeness(self, space: str) -> list[str]:
         """The closest comparison that was made: with a holder, with a known answer, or between the two ends."""
-        anchors, candidates, _ = self._answerer.knowledge.spaces[space]
+        anchors, candidates, *_ = self._answerer.knowledge.spaces[space]
         wording, anchor, answer = self._wording, self._anchor, self._answer
         alone = pair.Shortlist(
             Queries(np.array([anchor]), np.array([self._role])), np.array([[answer]]), np.ones((1, 1), bool)

@@ -29,12 +29,14 @@ class Space(NamedTuple):
     """`[entities, width]` tables whose products are likenesses: an anchor's row of one with any row of the other.
 
     Attributes:
-        pull: how much the likeness adds to a candidate's score when candidates are picked.
+        anchor_pull: `[entities]`. Times the `candidate_pull`, it is how much a likeness adds to a candidate's score
+            when candidates are picked.
     """
 
     anchors: Any
     candidates: Any
-    pull: float
+    anchor_pull: Any
+    candidate_pull: Any
 
 
 class Scored(NamedTuple):
@@ -87,7 +89,9 @@ def _score(
         name: jnp.einsum("qd,ed->qe", space.anchors[anchors], space.candidates, precision="highest")
         for name, space in spaces.items()
     }
-    pulled = sum((space.pull * cosines[name] for name, space in spaces.items()), scores)
+    pulled = scores
+    for name, space in spaces.items():
+        pulled += space.anchor_pull[anchors, None] * space.candidate_pull * cosines[name]
     return scores, pulled, jax.nn.logsumexp(scores, axis=1), cosines
 
 

@@ -15,6 +15,7 @@ from mkge_jax.reranking.stage import SecondStage
 from mkge_jax.rules import links, mentions, one_step, paths
 from mkge_jax.rules.evidence import Evidence
 from mkge_jax.rules.links import Links
+from mkge_jax.training import rehearsal
 
 _OF_THE_FIRST_STAGE = ("vectors", "tables", "main_table", "likenesses", "numbers", "known", "known_index")
 
@@ -64,16 +65,22 @@ def completed(model: Model) -> Model:
     is_validated = config.eval_every > 0 and len(graph.valid) > 0
     if not is_validated:
         return model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage)
-    answerer = Answerer(model.view("score_fn"), model.knowledge(graph.train, stage), stage)
+    exercises = [_exercise(model, stage, graph.valid)]
     if stage:
-        stage = fitting.with_networks(answerer, stage, graph.valid, model.known_index, config.seed)
-        answerer = answerer.with_stage(stage)
+        if rehearsed := rehearsal.without_some_entities(model):
+            exercises.append(_exercise(rehearsed[0], stage, rehearsed[1]))
+        stage = fitting.with_networks(stage, exercises, model.known_index, config.seed)
+        exercises = [fitting.Exercise(answerer.with_stage(stage), hidden) for answerer, hidden in exercises]
         if not stage.networks:
             log.info("There are too few valid triples to learn from, so vectors and rules count by fixed weights.")
-    calibration = fitting.calibration(answerer, graph.valid, model.known_index)
+    calibration = fitting.calibration(exercises, model.known_index)
     model = model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage, calibration=calibration)
-    vars(model)["measured"] = answerer
+    vars(model)["measured"] = exercises[0].answerer
     return model
+
+
+def _exercise(model: Model, stage: SecondStage | None, hidden: np.ndarray) -> fitting.Exercise:
+    return fitting.Exercise(Answerer(model.view("score_fn"), model.knowledge(model.graph.train, stage), stage), hidden)
 
 
 def remined(model: Model) -> Model:
