@@ -63,9 +63,6 @@ def _by_size(graph: Graph, config: Config) -> dict[str, Any]:
         steps = 1400 if config.modalities == (STRUCTURE,) else 400
         epochs = min(max(round(steps * batch / triples), 10 if triples < 80_000 else 8), 60)
         sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 4, 1)}
-    # N3 acts once for each triple. Entities with few triples need more of it each time.
-    mean_degree = 2 * triples / graph.trained.sum()
-    sized["n3"] = round(min(max(0.1 / mean_degree, 0.003), 0.025), 3)
     if not Scorer.of(config).is_matrix_product:
         sized["negatives"] = 64  # Each one costs far more.
     return sized

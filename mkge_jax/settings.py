@@ -120,7 +120,7 @@ class LossSettings:
     )
     margin: float = setting(4.0, "margin losses: the margin", _POSITIVE)
     relation_weight: float = setting(0.0, "weight of the loss against wrong relations", _NATURAL)
-    n3: float = setting(0.005, "weight of the N3 regulariser", _NATURAL)
+    n3: float = setting(0.04, "weight of the N3 regulariser", _NATURAL)
     structure_dropout: float = setting(0.3, "sum fusion: chance that a structure vector is left out", _SHARE)
     view_dropout: float = setting(
         0.2,

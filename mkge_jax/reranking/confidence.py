@@ -137,16 +137,17 @@ def suggestions(
     hidden: np.ndarray,
     known: Facts,
     folds_of: Callable[[Queries], np.ndarray | None] = lambda queries: None,
-    only_new: bool = False,
 ) -> Suggestions:
     """Suggestions to count against the `hidden` triples.
 
     Those that are other `known` facts are left out, and so are those about entities that the split cannot test.
-    With `only_new`, one end must be an entity without facts.
+    If each hidden triple has an end without stated facts, so must each suggestion.
     """
+    is_tested, is_new = answerer.is_tested_by(hidden), answerer.facts.degree == 0
+    only_new = is_new[hidden[:, ::2]].any(1).all()
     answers = Facts(hidden, known.entities, known.relations)
     queries, query_weight = _sample(answerer, calibration, answers, _UNANSWERED[0] if only_new else _UNANSWERED[1])
-    parts, is_tested, is_new = [], answerer.is_tested_by(hidden), answerer.facts.degree == 0
+    parts = []
     for rows in answerer.batches(queries):
         batch = queries.select(rows)
         ranking = answerer.rank(batch, folds=folds_of(batch))

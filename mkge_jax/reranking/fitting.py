@@ -104,14 +104,11 @@ def _batches(exercise: Exercise, known: Facts) -> Iterator[tuple[list[str], netw
 
 
 def calibration(exercises: Sequence[Exercise], known: Facts) -> Calibration | None:
-    """Each query is ranked by a network that has not seen its first hidden answer, as a test query would be.
-
-    The first exercise is validation. Of the others, only suggestions about new entities count.
-    """
+    """Each query is ranked by a network that has not seen its first hidden answer, as a test query would be."""
     directions, samples = confidence.directions(exercises[0].answerer.facts), []
-    for number, (answerer, hidden) in enumerate(exercises):
+    for answerer, hidden in exercises:
         folds_of = functools.partial(_folds_of, Facts(hidden, known.entities, known.relations))
-        samples.append(confidence.suggestions(answerer, directions, hidden, known, folds_of, only_new=number > 0))
+        samples.append(confidence.suggestions(answerer, directions, hidden, known, folds_of))
     sample = _joined(samples)
     return confidence.fit(directions, sample) if len(sample.weight) else None
 

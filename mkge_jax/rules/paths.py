@@ -101,7 +101,7 @@ class Walker:
         self.steps = STEPS if (types + 1) ** 4 < 2**63 else STEPS[:2]
 
     def walk(self, anchors: np.ndarray, roles: np.ndarray, rules: PathRules | None = None) -> list[Paths]:
-        """The paths of two steps and of three. With `rules`, the most promising first, and of three steps only theirs."""
+        """The paths of two steps and of three. `rules` say which go first, and of three steps only theirs count."""
         ones = np.ones(len(anchors), np.float32)
         paths, found = Paths(np.arange(len(anchors)), (anchors,), ones, roles.astype(np.int64) + 1, ones, ones), []
         for number, limits in enumerate(self.steps, 1):

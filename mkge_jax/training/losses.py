@@ -124,7 +124,7 @@ def _scores(
     negatives: Views,
     in_bfloat16: bool,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The scores of the answers and of the anchors themselves, `[queries]`, and of the negatives, `[queries, negatives]`.
+    """The `[queries]` scores of the answers and of the anchors themselves, and the `[queries, negatives]` others.
 
     All three come from factors of one precision. Distances stay in float32, where rounding would cancel badly.
     """
