@@ -19,6 +19,7 @@ _MODULES = {
     "add": "updating",
     "update": "updating",
     "export": "answering",
+    "serve": "serving",
 }
 
 

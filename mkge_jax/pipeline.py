@@ -22,7 +22,7 @@ from mkge_jax.pretrained import choice
 from mkge_jax.pretrained.identity import Identity
 from mkge_jax.progress import log, some
 from mkge_jax.report import logs, page
-from mkge_jax.serving import growth
+from mkge_jax.serving import growth, thumbnails
 from mkge_jax.training import stages, warm_start
 from mkge_jax.training.fit import Fitting
 from mkge_jax.training.loop import History
@@ -113,6 +113,8 @@ def train(
             if updated:
                 model = growth.carry_over(updated, model)
             if sharding.is_leader():
+                # An earlier model's thumbnails are these same pictures, or newer ones from an `update`.
+                thumbnails.keep(folder.path, graph, overwrite=not folder.has_model)
                 storage.save(model, folder.path)
         logs.write(folder, history)
         if outcome.failure:

@@ -151,6 +151,18 @@ COMMANDS = {
             ]
         },
     ),
+    "serve": Command(
+        "answer through a JSON API and a page, and pick up each update of the model",
+        "mkge serve --workdir=runs/mine --port=8000",
+        {
+            "Server": [
+                Option("port", "the port to listen on (8000); 0 takes a free one", int),
+                Option("host", "the address to listen on (127.0.0.1). There is no login"),
+                Option("allow_host", "a further name by which the server may be reached; may be repeated", list),
+            ],
+            "Run": [_WORKDIR, *_MOVED],
+        },
+    ),
     "features": Command(
         "compute image and text features once",
         "mkge features --data=wordnet --image_encoder=alexnet --feature_dir=features",

@@ -7,11 +7,11 @@ from mkge_jax.cli import answering
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
 from mkge_jax.graph import triples
-from mkge_jax.io import entity_files, sources
+from mkge_jax.io import assemble, entity_files, sources
 from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import log, some
-from mkge_jax.serving import growth
+from mkge_jax.serving import growth, thumbnails
 from mkge_jax.workdir import Workdir
 
 
@@ -41,7 +41,9 @@ def update(given: Given) -> None:
             log.info(note)
         if changes.origin.skipped:
             log.info("Skipped %s.", some(changes.origin.skipped, 3))
-        return growth.update(model, changes, given.get("feature_dir"))
+        updated = growth.update(model, changes, given.get("feature_dir"))
+        thumbnails.keep(given.workdir(), changes)
+        return updated
 
     before, after = _change(given, change)
     if after is before:
@@ -63,5 +65,11 @@ def add(given: Given) -> None:
     entities = entity_files.read(Path(given["new_entities"]).expanduser(), notes)
     for note in notes:
         log.info(note)
-    _, model = _change(given, lambda model: growth.add_entities(model, entities, given.get("feature_dir")))
+
+    def change(model: Model) -> Model:
+        larger = growth.add_entities(model, entities, given.get("feature_dir"))
+        thumbnails.keep(given.workdir(), assemble.of_entities(entities))
+        return larger
+
+    _, model = _change(given, change)
     print(f"Added {len(entities):,} entities. The model in {given.workdir()} now has {len(model.entities):,}.")

@@ -34,12 +34,12 @@ def content_key(data: bytes) -> str:
 
 def _picture_key(data: bytes) -> str:
     """Format 1 stored the features of a black square for a float picture from 0 to 1, so float files get new keys."""
-    if data.startswith(_FLOAT_FORMAT_STARTS) and _open(data).mode == "F":
+    if data.startswith(_FLOAT_FORMAT_STARTS) and header(data).mode == "F":
         return content_key(b"float" + data)
     return content_key(data)
 
 
-def _open(data: bytes) -> "Image.Image":
+def header(data: bytes) -> "Image.Image":
     """Reads only the header."""
     from PIL import Image
 
@@ -51,13 +51,15 @@ def _open(data: bytes) -> "Image.Image":
         raise ValueError(str(error)) from None
 
 
-def decode(data: bytes) -> "Image.Image":
-    """Upright 8-bit RGB, with transparency on white."""
+def decode(data: bytes, least_side: int = 0) -> "Image.Image":
+    """Upright 8-bit RGB, with transparency on white. With `least_side`, a JPEG comes smaller, which is far quicker."""
     from PIL import Image, ImageOps
 
-    image = _open(data)
+    image = header(data)
     if image.width * image.height > MAX_PIXELS:
         raise ValueError(f"more than {MAX_PIXELS:,} pixels")
+    if least_side:
+        image.draft(None, (least_side, least_side))
     image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey, not scale it.
         image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))

@@ -1,32 +1,23 @@
 """The geometry of the report's curves and map, and its thumbnails."""
 
 import base64
-import io
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from mkge_jax.graph.graph import Graph
-from mkge_jax.io import picture_decoding
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import clipped
+from mkge_jax.serving import thumbnails
 
 _POINTS, _MAP_SIZE, _CELL = 1500, (900, 560), 56
 
 
 def thumbnail(graph: Graph, entity: int) -> str:
     """The entity's first good picture as a `data:` address, or nothing."""
-    for picture in graph.pictures.get(entity, [])[: picture_decoding.MAX_PER_ENTITY]:
-        try:
-            image = picture_decoding.decode(picture.read())
-        except picture_decoding.BAD_IMAGE:
-            continue
-        image.thumbnail((96, 96))
-        encoded = io.BytesIO()
-        image.save(encoded, "JPEG", quality=80)
-        return "data:image/jpeg;base64," + base64.b64encode(encoded.getvalue()).decode()
-    return ""
+    small = thumbnails.of(graph.pictures.get(entity, []))
+    return f"data:{small.media_type};base64,{base64.b64encode(small.content).decode()}" if small else ""
 
 
 def curve(title: str, points: Sequence[tuple[int, float]], best_epoch: int) -> dict[str, Any]:

@@ -1,0 +1,127 @@
+"""The routes under `/api`. Their docstrings are shown on the OpenAPI page."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any
+
+import fastapi
+from fastapi import Response
+
+from mkge_jax.model.trained import Model
+from mkge_jax.server import schemas, visitors
+from mkge_jax.server.editions import Edition, Source
+from mkge_jax.server.guard import as_json
+from mkge_jax.server.lanes import Batcher, Lane
+from mkge_jax.serving import predictor, thumbnails
+from mkge_jax.serving.answers import Answer, Limits, Query, numbered
+
+_SUGGESTED_PER_QUERY = 3
+
+Text = Annotated[str, fastapi.Query(max_length=schemas.MAX_LABEL)]
+Count = Annotated[int, fastapi.Query(ge=1, le=1000)]
+
+
+def _is_plain(model: Model, query: Query) -> bool:
+    """Whether the query is valid and has only exact ids, which takes no time to see."""
+    labels = (model.entity_labels, model.relation_labels, model.entity_labels)
+    return query.count(None) < 2 and all(part is None or part in own for part, own in zip(query, labels, strict=True))
+
+
+def _check(model: Model, queries: Sequence[Query], limits: Mapping[str, Any]) -> None:
+    for query in queries:
+        numbered(model, query)
+    Limits.of(limits).barred(model)
+
+
+class Api:
+    """Each kind of work has its own thread, so a question waits only for others of its kind."""
+
+    def __init__(self, source: Source):
+        self._source = source
+        self._questions, self._lookups = Batcher(room=1024), Lane(room=1024)
+        self._searches, self._slow = Lane(room=16), Lane(room=16)
+
+    def router(self) -> fastapi.APIRouter:
+        router = fastapi.APIRouter(prefix="/api", responses={"4XX": {"model": schemas.Refusal}})
+        router.post("/predict", response_model=schemas.Answers)(self.predict)
+        router.post("/predict_many", response_model=schemas.AnswerLists)(self.predict_many)
+        router.post("/explain", response_model=Answer)(self.explain)
+        router.post("/suggestions", response_model=schemas.Answers)(self.suggestions)
+        router.post("/missing_facts", response_model=schemas.Answers)(self.missing_facts)
+        router.post("/search", response_model=schemas.Matches)(self.search)
+        router.post("/new_entity", response_model=schemas.Answers)(self.new_entity)
+        router.get("/entity")(self.entity)
+        router.get("/names")(self.names)
+        router.get("/picture", response_class=Response)(self.picture)
+        router.get("/model")(self.model)
+        return router
+
+    async def _ask(self, edition: Edition, queries: Sequence[Query], limits: Mapping[str, Any]) -> list[list[Answer]]:
+        """Names are checked on another thread first, since finding the close matches of a wrong one is slow."""
+        names_entities = limits.get("candidates") or limits.get("exclude")
+        if names_entities or not all(_is_plain(edition.model, query) for query in queries):
+            await self._lookups.run(_check, edition.model, queries, limits)
+        return await self._questions.ask(edition.predictor, queries, limits)
+
+    async def predict(self, request: schemas.Question) -> Response:
+        """Two of `head`, `relation` and `tail` ask for the third, best first. All three get a verdict."""
+        (answers,) = await self._ask(self._source.edition, [request.query()], request.limits())
+        return as_json({"answers": answers})
+
+    async def predict_many(self, request: schemas.Questions) -> Response:
+        """A list of answers for each query."""
+        queries = [triple.query() for triple in request.queries]
+        return as_json({"answers": await self._ask(self._source.edition, queries, request.limits())})
+
+    async def explain(self, request: schemas.WholeTriple) -> Response:
+        """One triple's confidence and reasons."""
+        ((answer,),) = await self._ask(self._source.edition, [request.query()], {"top_k": 1, "explain": True})
+        return as_json(answer)
+
+    async def suggestions(self, request: schemas.Suggestions) -> Response:
+        """An entity's likeliest new facts with their reasons, from the 3 best at each end of each relation."""
+        edition, entity = self._source.edition, request.entity
+        queries = [Query(entity, relation, None) for relation in edition.model.relations]
+        queries += [Query(None, relation, entity) for relation in edition.model.relations]
+        lists = await self._ask(edition, queries, {"top_k": _SUGGESTED_PER_QUERY})
+        found = [answer for answers in lists for answer in answers]
+        found.sort(key=lambda answer: (-(answer.confidence or 0), -answer.score))
+        best = list(dict.fromkeys(Query(answer.head, answer.relation, answer.tail) for answer in found))
+        explained = await self._ask(edition, best[: request.top_k], {"top_k": 1, "explain": True})
+        return as_json({"answers": [answer for (answer,) in explained]})
+
+    async def missing_facts(self, request: schemas.MissingFacts) -> Response:
+        """The triples of a relation that the data most likely lacks. On a large graph this takes seconds."""
+        twin = self._source.edition.twin
+        answers = await self._slow.run(predictor.missing_facts, twin, request.relation, **request.limits())
+        return as_json({"answers": answers})
+
+    async def search(self, request: schemas.Search) -> Response:
+        """The entities most like a text or some pictures."""
+        return as_json({"matches": await self._searches.run(visitors.search, self._source.edition.model, request)})
+
+    async def new_entity(self, request: schemas.NewEntity) -> Response:
+        """Answers for an entity that exists only for this request.
+
+        It is the head, or the tail if `head` is given; a `head` of `?` asks for its heads. With no relation, its best
+        links under all relations are listed.
+        """
+        return as_json({"answers": await self._slow.run(visitors.new_entity, self._source.edition.twin, request)})
+
+    async def entity(self, entity: Text, per_relation: Count = 50) -> schemas.EntityFacts:
+        """An entity's name, description, numbers and facts."""
+        return await self._lookups.run(self._source.edition.directory.entity, entity, per_relation)
+
+    async def names(self, text: Text, top_k: Count = 10) -> list[schemas.Named]:
+        """The entities whose names hold a text. It needs no encoder."""
+        return await self._lookups.run(self._source.edition.directory.names, text, top_k)
+
+    async def picture(self, entity: Text) -> Response:
+        """The thumbnail of the entity with this id, or status 204 if there is none."""
+        if thumbnail := self._source.thumbnails.get(thumbnails.key(entity)):
+            return Response(thumbnail.content, media_type=thumbnail.media_type)
+        return Response(status_code=204)
+
+    async def model(self) -> schemas.Summary:
+        """The model's size, relations and abilities."""
+        source, edition = self._source, self._source.edition
+        return await self._lookups.run(edition.directory.summary, source.path.name, edition.number, source.thumbnails)
