@@ -55,6 +55,9 @@ def placed(tree, mesh, spec=sharding.WHOLE):
 
 
 def compiled(function, *arguments):
-    """Autotuning would have to time kernels on the card. Tuning the machine code changes no buffer, and is slow."""
-    options = {"xla_gpu_autotune_level": 0, "xla_gpu_disable_gpuasm_optimizations": True}
+    options = {
+        "xla_gpu_autotune_level": 0,  # Autotuning times kernels on the card.
+        "xla_gpu_enable_triton_gemm": False,  # Without that, JAX 0.11 finds no Triton tiling for some float32 products.
+        "xla_gpu_disable_gpuasm_optimizations": True,  # Tuning the machine code changes no buffer.
+    }
     return function.lower(*arguments).compile(options)

@@ -73,8 +73,9 @@ def problem_of(preset):
     return helpers.fitting(config, *helpers.random_graph(ENTITIES)).problem
 
 
-@pytest.mark.parametrize(("preset", "budget"), [("paper", 12), ("accurate", 48)])
+@pytest.mark.parametrize(("preset", "budget"), [("paper", 48), ("accurate", 80)])
 def test_a_training_step_copies_and_gathers_no_table(preset, budget, mesh):
+    """On an H100, 32 MiB of each budget is the workspace of cuBLAS."""
     problem = problem_of(preset)
     start = state.abstract(problem, mesh)
     data = state.Data(
@@ -83,11 +84,11 @@ def test_a_training_step_copies_and_gathers_no_table(preset, budget, mesh):
     number = gpus.array(mesh, (), np.int32)
     program = gpus.compiled(step.build(problem, mesh), start, data, number, number)
     own_rows = start.params["structure"].size // mesh.size
-    assert temporary(program) < budget
     assert max(result_sizes(program, "copy|gather|transpose") + moved(program)) < own_rows
     assert bool(moved(program)) == (mesh.size > 1)
     # The state is updated in place.
     assert program.memory_analysis().alias_size_in_bytes >= 0.99 * program.memory_analysis().output_size_in_bytes
+    assert temporary(program) < budget
 
 
 def params_on(mesh, preset, spec):
@@ -159,16 +160,17 @@ def test_score_all_needs_little_beside_its_result(preset):
     assert temporary(program) < 2.5 * program.memory_analysis().output_size_in_bytes / MIB
 
 
-# The real widths and one device's real batch. Two blocks stand for all, since the rest repeat the first.
-_SMALL = Layout(width=384, depth=2, heads=12, hidden=1536, epsilon=1e-12, norm_first=False)
-_BASE = Layout(width=768, depth=2, heads=12, hidden=3072, epsilon=1e-6, norm_first=True, tanh_gelu=True)
+# The real widths and one device's real batch. One block stands for its repeats, and a second for a last that differs.
+_MINILM = Layout(width=384, depth=1, heads=12, hidden=1536, epsilon=1e-12, norm_first=False)
+_DINOV2 = Layout(width=384, depth=2, heads=6, hidden=1536, epsilon=1e-6, norm_first=True)
+_SIGLIP = Layout(width=768, depth=1, heads=12, hidden=3072, epsilon=1e-6, norm_first=True, tanh_gelu=True)
 _PIXELS, _TOKENS = np.zeros((1, 224, 224, 3), np.uint8), np.zeros((1, 64), np.int32)
 ENCODERS = {  # The module, a row of its input, the rows in a batch, and the budget in MiB.
     "alexnet": (alexnet.AlexNet(), _PIXELS, 256, 512),
-    "dinov2": (dinov2.Dinov2(dataclasses.replace(_SMALL, heads=6, norm_first=True), 14), _PIXELS, 32, 256),
-    "minilm": (bert.Bert(_SMALL, 30522, 512, False, False, True), packing.Packed(*[_TOKENS] * 3), 128, 256),
-    "siglip pictures": (siglip.PictureTower(_BASE, 16), _PIXELS, 32, 256),
-    "siglip text": (siglip.TextTower(_BASE, 32000, 64, 768), _TOKENS, 128, 256),
+    "dinov2": (dinov2.Dinov2(_DINOV2, 14), _PIXELS, 32, 256),
+    "minilm": (bert.Bert(_MINILM, 30522, 512, False, False, True), packing.Packed(*[_TOKENS] * 3), 128, 256),
+    "siglip pictures": (siglip.PictureTower(_SIGLIP, 16), _PIXELS, 32, 256),
+    "siglip text": (siglip.TextTower(dataclasses.replace(_SIGLIP, depth=2), 32000, 64, 768), _TOKENS, 128, 256),
 }
 
 
@@ -179,7 +181,7 @@ def weights_of(name):
     shapes = jax.eval_shape(module.init, jax.random.key(0), np.float32(row) if row is _PIXELS else row)["params"]
 
     def rounded(path, x):
-        is_matrix = path[-1].key in ("weight", "kernel") and path[0].key != "features.0"
+        is_matrix = path[-1].key.endswith(("weight", "kernel")) and path[-1].key != "features.0.kernel"
         return x.update(dtype=jnp.bfloat16) if is_matrix else x
 
     return jax.tree.map_with_path(rounded, shapes)
@@ -188,7 +190,9 @@ def weights_of(name):
 @pytest.mark.parametrize("name", ENCODERS)
 def test_an_encoder_works_on_each_device_alone(name, mesh):
     module, row, rows, budget = ENCODERS[name]
-    function = jax.jit(functools.partial(frozen.apply_to_pixels if row is _PIXELS else frozen.apply, module))
+    function = frozen.over_rows(
+        functools.partial(frozen.apply_to_pixels if row is _PIXELS else frozen.apply, module), mesh
+    )
     batch = jax.tree.map(lambda x: gpus.array(mesh, (rows * mesh.size, *x.shape[1:]), x.dtype, sharding.ROWS), row)
     program = gpus.compiled(function, gpus.placed(weights_of(name), mesh), batch)
     assert temporary(program) < budget and not moved(program)

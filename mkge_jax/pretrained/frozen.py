@@ -51,21 +51,19 @@ def _devices() -> list[Any]:
     return jax.local_devices()
 
 
+def over_rows(function: Callable[[Any, Any], jax.Array], mesh: Mesh) -> Any:
+    """Compiles `function(params, batch)` so that each device works on its own rows of the batch."""
+    specs = (sharding.WHOLE, sharding.ROWS)
+    return jax.jit(jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=sharding.ROWS, check_vma=False))
+
+
 class _Runner:
     """Holds an encoder on the devices. It compiles two sizes of batch: a full one, and one row for each device."""
 
     def __init__(self, function: Callable[[Any, Any], jax.Array], params: Any):
         self._mesh = Mesh(np.array(_devices()), (sharding.AXIS,), axis_types=(AxisType.Auto,))
         self._params = sharding.place(params, self._mesh)
-        self._function = jax.jit(
-            jax.shard_map(
-                function,
-                mesh=self._mesh,
-                in_specs=(sharding.WHOLE, sharding.ROWS),
-                out_specs=sharding.ROWS,
-                check_vma=False,
-            )
-        )
+        self._function = over_rows(function, self._mesh)
         self.scale = self._mesh.size * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR)
 
     def __call__(self, inputs: Any, batch_size: int) -> np.ndarray:
