@@ -12,7 +12,7 @@ from pathlib import Path
 import platformdirs
 from etils import epath
 
-from mkge_jax.errors import UserError
+from mkge_jax.errors import UserError, require
 
 PathLike = str | os.PathLike[str]
 
@@ -24,6 +24,7 @@ def cache_dir() -> Path:
 
 def locate(path: PathLike) -> epath.Path:
     """An absolute local path with `~` expanded, or a `gs://` address as it is."""
+    require(path, (str, os.PathLike), "workdir", "a path")
     return epath.Path(path if is_remote(path) else Path(path).expanduser().absolute())
 
 

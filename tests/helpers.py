@@ -12,13 +12,14 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import mkge_jax
 from mkge_jax import pipeline
 from mkge_jax.config import Config
 from mkge_jax.embedding.score import Params
 from mkge_jax.embedding.scorer import Scorer
-from mkge_jax.graph.graph import Graph, ReadyMade
+from mkge_jax.graph.graph import Entity, Graph, ReadyMade
 from mkge_jax.graph.inputs import Inputs
-from mkge_jax.modalities import catalogue
+from mkge_jax.modalities import catalogue as modalities
 from mkge_jax.modalities.protocol import Context
 from mkge_jax.training.fit import Fitting
 
@@ -94,7 +95,7 @@ def fitting(config, graph, features, earlier=None):
     """`features` stand in for ready-made ones, where the settings ask for their modality."""
     ready = {name: ReadyMade(inputs, "the test", "digest") for name, inputs in features.items()}
     graph, context = dataclasses.replace(graph, features=ready), Context(None)
-    inputs = pipeline.prepare(config, graph, catalogue.encoders(config, graph, None), context)
+    inputs = pipeline.prepare(config, graph, modalities.encoders(config, graph, None), context)
     return Fitting(config, graph, inputs, earlier)
 
 
@@ -144,3 +145,26 @@ def finish(process, status=0):
         process.kill()
     assert process.returncode == status, err
     return out, err
+
+
+def catalogue(items=500, seed=0):
+    """Rows and entities. An item's group suggests its type, and its town settles its country."""
+    rng, rows = np.random.default_rng(seed), []
+    for item in range(items):
+        group, town = rng.integers(20), rng.integers(items // 10)
+        kind = group % 5 if rng.random() < 0.8 else rng.integers(5)
+        ends = {"in_group": f"group{group}", "has_type": f"type{kind}", "made_in": f"town{town}"}
+        ends |= {"from_country": f"country{town % 7}", "has_ability": f"ability{3 * group + rng.integers(4)}"}
+        rows += [(f"item{item}", relation, end) for relation, end in ends.items()]
+    rows += [(f"town{town}", "in_country", f"country{town % 7}") for town in range(items // 10)]
+    labels = sorted({label for head, _, tail in rows for label in (head, tail)})
+    return rows, {label: Entity(kind=label.rstrip("0123456789")) for label in labels}
+
+
+def trained(graph, **settings):
+    """A small run of the default model, with nothing written."""
+    return mkge_jax.train(mkge_jax.configure(graph, **{"dim": 32, "epochs": 12, "eval_every": 12} | settings), graph)
+
+
+def mrr(result, view="default"):
+    return result.metrics["link_prediction"][view]["filtered"]["mrr"]

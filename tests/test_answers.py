@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import mkge_jax
-from mkge_jax import Entity
+from mkge_jax import Entity, files
 
 
 @pytest.fixture(scope="module")
@@ -132,3 +132,18 @@ def test_every_export_holds_the_same_vectors(mkge, model, shop_run, tmp_path):
         np.testing.assert_array_equal(vectors, model.main_table)
     assert len((tmp_path / "image.metadata.tsv").read_text().splitlines()) == 1 + 40
     assert pq.read_table(tmp_path / "relations.parquet")["id"].to_pylist() == model.relations
+
+
+def test_a_carriage_return_in_a_name_starts_no_row(mkge, model, tmp_path):
+    mkge_jax.save(mkge_jax.add_entities(model, {"milk": Entity("Milk\r=2+2", "sturdy red lamp")}), tmp_path)
+    out = mkge("predict", f"--workdir={tmp_path}", "--head=milk", "--relation=is_a", "--top_k=1", "--format=csv").out
+    _, row = csv.reader(io.StringIO(out, newline=""))
+    assert "Milk\n=2+2" in row
+
+
+def test_evaluate_works_in_a_read_only_workdir(mkge, shop_run, tmp_path, monkeypatch):
+    """Permissions do not bind the superuser, so the test plays the file system's part."""
+    shutil.copy(shop_run / "model.safetensors", tmp_path)
+    monkeypatch.setattr(files, "can_write_in", lambda folder: False)
+    assert "MRR" in mkge("evaluate", f"--workdir={tmp_path}").out
+    assert [path.name for path in tmp_path.iterdir()] == ["model.safetensors"]

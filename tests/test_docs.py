@@ -13,7 +13,7 @@ import helpers
 import pytest
 from helpers import ROOT
 
-from mkge_jax.cli import parsing
+from mkge_jax.cli import options, parsing
 
 PAGES = [
     ROOT / "README.md",
@@ -41,7 +41,9 @@ def test_commands_parse_and_links_lead_somewhere(page, monkeypatch):
     monkeypatch.chdir(ROOT)
     for arguments in commands(page):
         if "$" not in "".join(arguments) and not any(a.startswith("--flagfile=runs/") for a in arguments):
-            parsing.parse(arguments)
+            name, _ = parsing.parse(arguments)
+            flags = {argument[2:].split("=")[0] for argument in arguments if argument.startswith("--")}
+            assert flags <= {*options.COMMANDS[name].options, "flagfile"}, arguments
     for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
 

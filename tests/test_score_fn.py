@@ -1,6 +1,8 @@
+import dataclasses
 import subprocess
 import sys
 
+import helpers
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -84,6 +86,7 @@ def test_the_public_encoders_give_the_stored_views_and_have_gradients(model):
 
 def test_importing_has_no_side_effects():
     script = """
+import helpers
 import jax
 from absl import flags
 before = dict(jax.config.values)
@@ -96,3 +99,74 @@ import sys
 assert not {"torch", "tensorflow_datasets"} & sys.modules.keys()
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("side", ["head", "tail"])
+@pytest.mark.parametrize("interaction", [None, "transe", "transr"])
+def test_score_all_is_score_fn_of_every_entity(model, side, interaction, quick_compiles):
+    rng = np.random.default_rng(0)
+    params = helpers.random_params(rng, 64, 3, interaction=interaction) if interaction else model.params
+    anchors, relations = model.known[:7, 0], model.known[:7, 1]
+    triples = np.stack(np.broadcast_arrays(anchors[:, None], relations[:, None], np.arange(64)), axis=-1)
+    expected = score_fn(params, triples[..., ::-1] if side == "head" else triples, side)
+    score_all = jax.jit(mkge_jax.score_all, static_argnames="side")
+    np.testing.assert_allclose(score_all(params, anchors, relations, side=side), expected, atol=1e-4)
+    one_by_one = jax.vmap(lambda a, r: mkge_jax.score_all(params, a, r, side))(anchors, relations)
+    np.testing.assert_allclose(one_by_one, expected, atol=1e-4)
+
+
+def test_score_all_needs_little_memory_and_has_gradients(model):
+    params = helpers.random_params(np.random.default_rng(0), 5000, 3, 256, interaction="complex", fusion="sum")
+    ids = np.zeros(128, np.int32)
+    memory = jax.jit(mkge_jax.score_all).lower(params, ids, ids).compile().memory_analysis()
+    assert memory.temp_size_in_bytes <= 3 * memory.output_size_in_bytes
+    assert np.isnan(mkge_jax.score_all(model.params, [0, 64], 0)).all(1).tolist() == [False, True]
+    gradient = jax.grad(lambda p: jax.nn.logsumexp(mkge_jax.score_all(p, 0, 1)))(model.params)
+    assert np.abs(gradient.views["fused"]).sum() > 0
+
+
+def test_tuned_params_are_saved_evaluated_and_asked(model, tmp_path):
+    tuned = dataclasses.replace(model.params, views={"fused": model.params.views["fused"][::-1]})
+    mkge_jax.save(model.with_params(tuned), tmp_path)
+    loaded = mkge_jax.add_entities(mkge_jax.load(tmp_path), {"new": mkge_jax.Entity("Twin", "blue lamp")})
+    np.testing.assert_allclose(score_fn(loaded.params, model.known), score_fn(tuned, model.known), atol=1e-5)
+    assert mkge_jax.evaluate(loaded)["link_prediction"] != mkge_jax.evaluate(model)["link_prediction"]
+    assert mkge_jax.predict(loaded, "item0", "has_colour") != mkge_jax.predict(model, "item0", "has_colour")
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda model: score_fn(model, [[0, 0, 1]]),
+        lambda model: score_fn(model.params, [("item0", "is_a", "lamp")]),
+        lambda model: mkge_jax.score_all(model.params, [0, 1], [0, 1, 2]),
+        lambda model: mkge_jax.score_all(model.params, [0], [0], side=None),
+        lambda model: model.with_params(dataclasses.replace(model.params, views={"fused": np.zeros((3, 16))})),
+        lambda model: model.with_params(jax.tree.map(lambda x: x * np.nan, model.params)),
+        lambda model: model.ids([(0, 0, 1)]),
+        lambda model: mkge_jax.predict("runs/wn", "item0", "is_a"),
+        lambda model: mkge_jax.predict(model, 3, "is_a"),
+        lambda model: mkge_jax.predict(model, "item0", "is_a", top_k=2.5),
+        lambda model: mkge_jax.predict(model, "item0", "is_a", topk=2),
+        lambda model: mkge_jax.predict(model, "item0", "is_a", candidates="lamp"),
+        lambda model: mkge_jax.predict_many(model, ("item0", "is_a", None)),
+        lambda model: mkge_jax.add_entities(model, {"new": "a lamp"}),
+        lambda model: mkge_jax.text_inputs(model, "a lamp"),
+        lambda model: mkge_jax.evaluate(model, "train"),
+        lambda model: mkge_jax.configure("wordnet"),
+        lambda model: mkge_jax.configure(model.graph, text_encoder=3),
+        lambda model: mkge_jax.configure(model.graph, interaction=len),
+        lambda model: mkge_jax.configure(model.graph, modalities=["structure", len]),
+        lambda model: mkge_jax.train(model.graph, model.config),
+        lambda model: mkge_jax.load(None),
+        lambda model: mkge_jax.save(model.params, "nowhere"),
+    ],
+)
+def test_a_wrong_argument_is_a_user_error(model, call):
+    with pytest.raises(mkge_jax.UserError):
+        call(model)
+
+
+def test_a_config_is_its_preset():
+    assert mkge_jax.Config(preset="paper").interaction == "transe"
+    assert mkge_jax.Config(preset="paper", interaction="transh").dim == 50

@@ -1,0 +1,237 @@
+"""The default model on ordinary graphs: its order, its confidence and its reasons."""
+
+import dataclasses
+
+import helpers
+import numpy as np
+import pytest
+import reference
+
+import mkge_jax
+from mkge_jax import UserError
+from mkge_jax.evaluation import final
+from mkge_jax.reranking import fitting
+from mkge_jax.retrieval.candidates import Queries, top
+from mkge_jax.serving import missing
+
+ROWS, ENTITIES = helpers.catalogue()
+LACKING = {row for row in ROWS[:400] if row[1] == "from_country" and int(row[0][4:]) % 4 == 0}
+STATED = [row for row in ROWS if row not in LACKING] + [("item1", "made_in", "item1")]
+
+
+@pytest.fixture(scope="module")
+def result():
+    """The split is ours, one row is a stray loop, and twenty items lack their country."""
+    return helpers.trained(mkge_jax.load_graph(STATED, entities=ENTITIES))
+
+
+@pytest.fixture(scope="module")
+def predictor(result):
+    return mkge_jax.Predictor(result.model)
+
+
+def triple(answer):
+    return answer.head, answer.relation, answer.tail
+
+
+def test_the_second_stage_beats_score_fn_which_beats_the_most_frequent_answer(result):
+    assert result.model.stage.networks
+    assert helpers.mrr(result) > helpers.mrr(result, "score_fn") + 0.03
+    assert helpers.mrr(result, "score_fn") > result.metrics["most_frequent"]["filtered"]["mrr"]
+
+
+def test_the_default_metrics_are_the_ranks_of_predict_and_the_baseline_those_of_counting(result):
+    """As if the data had come with this split, so that `predict` too knows only the training triples."""
+    model = dataclasses.replace(result.model, graph=dataclasses.replace(result.model.graph, held_out=()))
+    asked, known = model.graph.test[:12], set(map(tuple, model.known.tolist()))
+    by_predict, by_counts = final.ranks(model, asked), final.ranks_by_frequency(model, asked)
+    for side, column in enumerate((0, 2)):
+        for number, ids in enumerate(asked.tolist()):
+            query = [model.entities[ids[0]], model.relations[ids[1]], model.entities[ids[2]]]
+            answer, query[column] = query[column], None
+            scores = {triple(a)[column]: a.score for a in mkge_jax.predict(model, *query, top_k=30, include_known=True)}
+            if by_predict.raw[side, number] < 30:
+                assert reference.rank([*scores.values()], [*scores].index(answer)) == by_predict.raw[side, number]
+        train = model.graph.train
+
+        def count(option, column=column, train=train):
+            return np.sum((train[:, 1] == option[1]) & (train[:, column] == option[column]))
+
+        expected = reference.ranks(count, asked, np.array([*known]), column, len(model.entities))
+        np.testing.assert_array_equal([by_counts.raw[side], by_counts.filtered[side]], expected)
+    assert (by_predict.raw < 30).sum() >= 12
+
+
+def test_filtered_ranks_leave_out_just_the_other_known_answers(result):
+    model, asked = result.model, result.model.graph.test[:40]
+    scores = model.measured.rank(Queries(asked[:, 2], asked[:, 1] + len(model.relations))).scores
+    for own, (head, relation, tail), rank in zip(
+        scores, asked.tolist(), final.ranks(model, asked).filtered[0], strict=True
+    ):
+        others = model.known[(model.known[:, 1] == relation) & (model.known[:, 2] == tail), 0]
+        assert rank == reference.rank(own, head, set(others.tolist()))
+
+
+def test_a_valid_triple_is_ranked_by_a_network_that_never_saw_it(result):
+    """Wrecking the networks of the other folds changes nothing for it."""
+    model = result.model
+    own = model.graph.valid[fitting.fold_of(model.graph.valid) == 0]
+    wrecked = {name: np.concatenate([array[:1], -3 * array[1:]]) for name, array in model.stage.networks.items()}
+    other = dataclasses.replace(model, stage=dataclasses.replace(model.stage, networks=wrecked))
+    np.testing.assert_array_equal(final.ranks(other, own, True), final.ranks(model, own, True))
+    assert not np.array_equal(final.ranks(other, own), final.ranks(model, own))
+
+
+def test_a_stray_loop_makes_no_entity_its_own_answer(predictor):
+    for query in ([(label, "made_in", None) for label in ENTITIES], [(None, "made_in", label) for label in ENTITIES]):
+        assert not any(a.head == a.tail for own in predictor.predict_many(query[:200], top_k=3) for a in own)
+    assert predictor.predict("item2", "made_in", "item2")[0].confidence == 0
+
+
+def test_the_papers_model_offers_no_loops_either_and_has_confidence():
+    model = helpers.trained(mkge_jax.load_graph(STATED), preset="paper", epochs=1, eval_every=1, dim=8).model
+    assert model.stage is None
+    answers = mkge_jax.predict(model, "item2", "made_in", top_k=10_000, include_known=True)
+    assert len(answers) == len(model.entities) - 1 and all(a.head != a.tail and 0 <= a.confidence <= 1 for a in answers)
+    expected = mkge_jax.score_fn(model.params, model.ids([*map(triple, answers)]))
+    np.testing.assert_allclose([a.score for a in answers], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("kinds_are_given", [True, False])
+def test_answers_are_of_the_right_kind(result, kinds_are_given):
+    model = result.model
+    if not kinds_are_given:
+        model = dataclasses.replace(model, graph=dataclasses.replace(model.graph, kinds=()))
+    lists = mkge_jax.predict_many(model, [(None, "has_type", f"type{number}") for number in range(5)], top_k=20)
+    assert all(answer.head.startswith("item") for own in lists for answer in own)
+
+
+def test_answers_use_the_facts_that_we_held_out_and_figures_do_not(result, predictor):
+    model = result.model
+    held_out = [
+        row for split in ("valid", "test") for row in helpers.labelled(model.graph, split) if row[1] == "made_in"
+    ]
+    lists = predictor.predict_many(
+        [(head, relation, None) for head, relation, _ in held_out], include_known=True, top_k=1
+    )
+    assert [triple(own[0]) for own in lists] == held_out and len(held_out) > 50
+    assert result.metrics["per_relation"]["made_in"]["tail"]["hits@1"] < 0.5
+
+
+def test_with_nothing_held_out_there_are_rules_and_no_confidence():
+    model = helpers.trained(mkge_jax.load_graph(STATED, holdout=0), epochs=2).model
+    lists = mkge_jax.predict_many(
+        model, [(head, relation, None) for head, relation, _ in sorted(LACKING)], explain=True
+    )
+    assert {triple(own[0]) for own in lists} == LACKING
+    assert lists[0][0].confidence is None and "in_country" in " ".join(lists[0][0].reasons)
+    with pytest.raises(UserError, match="no validation"):
+        mkge_jax.predict(model, "item0", "made_in", min_confidence=0.5)
+
+
+@pytest.mark.parametrize("most", [missing.MAX_ANCHORS, 40])
+def test_missing_facts_are_found_also_where_not_every_entity_can_be_asked(predictor, most, monkeypatch):
+    monkeypatch.setattr(missing, "MAX_ANCHORS", most)
+    answers = predictor.missing_facts("from_country", top_k=20)
+    assert {*map(triple, answers)} == LACKING
+    assert [a.confidence for a in answers] == sorted((a.confidence for a in answers), reverse=True)
+
+
+def test_a_triple_has_one_confidence(predictor):
+    for head, relation, tail in [*sorted(LACKING)[:2], triple(predictor.predict("item3", "has_ability")[0])]:
+        (whole,) = predictor.predict(head, relation, tail)
+        others = [
+            predictor.predict(head, relation, candidates=[tail])[0],
+            predictor.predict(None, relation, tail, candidates=[head])[0],
+            *(a for a in predictor.predict(head, None, tail) if a.relation == relation),
+            *(a for a in predictor.missing_facts(relation, top_k=10_000) if triple(a) == triple(whole)),
+        ]
+        assert [a.confidence for a in others] == pytest.approx([whole.confidence] * 4, abs=2e-4)
+
+
+def test_confidence_is_calibrated_over_all_queries_also_those_with_no_answer(result):
+    """Counted here over every anchor and relation, where `metrics.json` estimates it from a sample."""
+    model = dataclasses.replace(result.model, graph=dataclasses.replace(result.model.graph, held_out=()))
+    test, others = helpers.labelled(model.graph, "test"), helpers.labelled(model.graph) | LACKING
+    queries = [(label, relation, None) for label in model.entities for relation in model.relations]
+    answers = [a for own in mkge_jax.predict_many(model, queries, include_known=True, min_confidence=0.1) for a in own]
+    counted = np.array(
+        [(a.confidence, triple(a) in test) for a in answers if triple(a) in test or triple(a) not in others]
+    )
+    bins = np.minimum(counted[:, 0] * 4, 3).astype(int)
+    assert len(counted) > 200 and np.abs(np.bincount(bins, counted[:, 0] - counted[:, 1])).sum() / len(counted) < 0.1
+    assert result.metrics["confidence"]["at_least"]["0.5"]["precision"] > 0.6
+
+
+def test_reasons_name_the_path_with_its_confidence(predictor):
+    head, relation, tail = sorted(LACKING)[0]
+    (town,) = [t for h, r, t in ROWS if (h, r) == (head, "made_in")]
+    answer = predictor.predict(head, relation, explain=True)[0]
+    assert any(own.startswith("Path (") and f"{head} —made_in→ {town}" in own for own in answer.reasons), answer.reasons
+    assert predictor.predict(head, "made_in", town, explain=True)[0].reasons == ("The data states it.",)
+    assert predictor.predict(head, relation)[0].reasons == ()
+
+
+def test_narrowing_by_the_command(mkge, result, tmp_path):
+    mkge_jax.save(result.model, tmp_path)
+    (tmp_path / "few.csv").write_text("id\ntype1\ntown3\n")
+
+    def ask(*flags, **options):
+        return mkge("predict", f"--workdir={tmp_path}", "--head=item0", "--relation=from_country", *flags, **options)
+
+    everything = ask("--format=json", "--explain")
+    assert [(a["tail"], a["score"], a["confidence"]) for a in everything] == [
+        (a.tail, a.score, a.confidence) for a in mkge_jax.predict(result.model, "item0", "from_country")
+    ]
+    assert ask("--format=json", "--explain", "--min_confidence=0.3") == everything[:1] and everything[0]["reasons"]
+    assert all(answer["tail"].startswith("group") for answer in ask("--format=json", "--kind=group"))
+    assert {answer["tail"] for answer in ask("--format=json", f"--candidates={tmp_path}/few.csv")} == {"type1", "town3"}
+    assert "ability, country" in ask("--kind=city", status=1).err
+    assert "confidence" in ask().out and "    Path (" in ask("--explain").out
+
+
+@pytest.mark.parametrize("trusted", [False, True])
+def test_a_split_without_linked_pairs_does_not_overrule_a_symmetric_relation(trusted):
+    """Like FB15k-237's, this validation split has no pair that train links, though it does ask about spouses."""
+    graph = mkge_jax.load_graph(ROWS)
+    splits = {split: sorted(helpers.labelled(graph, split)) for split in ("train", "valid", "test")}
+    couples = [(f"item{2 * number}", "spouse", f"item{2 * number + 1}") for number in range(100)]
+    splits["train"] += couples + [couple[::-1] for couple in couples[:80]]
+    splits["valid"] += [(tail, "spouse", f"item{300 + number}") for number, (_, _, tail) in enumerate(couples[80:90])]
+    model = helpers.trained(mkge_jax.load_graph(splits), trust_split=trusted).model
+    lists = mkge_jax.predict_many(model, [(tail, "spouse", None) for _, _, tail in couples[90:]], top_k=1, explain=True)
+    if trusted:
+        assert not model.stage.unconfirmed.any()
+    else:
+        assert [triple(own[0])[::-1] for own in lists] == couples[90:]
+        assert all(own[0].reasons[0].startswith("Rule (") for own in lists)
+
+
+def test_features_that_say_nothing_cost_no_accuracy(result):
+    rng = np.random.default_rng(0)
+    noise = {f"{name}_features": {label: rng.normal(size=48) for label in ENTITIES} for name in ("text", "image")}
+    noisy = helpers.trained(mkge_jax.load_graph(STATED, entities=ENTITIES, **noise))
+    assert helpers.mrr(noisy) > helpers.mrr(result) - 0.025
+
+
+def test_top_keeps_ties_in_order_and_leaves_out_what_is_barred():
+    scores = np.random.default_rng(0).integers(0, 50, 5000).astype(np.float32)
+    scores[::3] = -np.inf
+    for count in (1, 10, 200, 9000):
+        expected = [place for place in np.argsort(-scores, kind="stable")[:count] if scores[place] > -np.inf]
+        assert top(scores, count).tolist() == expected
+
+
+def test_false_triples_are_told_from_facts(mkge, tmp_path):
+    graph = mkge_jax.load_graph(ROWS)
+    for split in ("train", "valid", "test"):
+        rows = sorted(helpers.labelled(graph, split))
+        false = [(h, r, f"country{(int(t[7:]) + 1) % 7}") for h, r, t in rows if r == "from_country"]
+        (tmp_path / f"{split}.tsv").write_text("".join("\t".join(row) + "\n" for row in rows))
+        if split != "train":
+            (tmp_path / f"{split}_negatives.tsv").write_text("".join("\t".join(row) + "\n" for row in false))
+    result = helpers.trained(mkge_jax.load_graph(tmp_path))
+    judged = result.metrics["classification"]
+    assert (judged["true"], judged["false"]) == (len(rows), len(false)) and judged["accuracy"] > 0.9
+    mkge_jax.save(result.model, tmp_path / "run")
+    assert f"{judged['accuracy']:.3f}" in mkge("evaluate", f"--workdir={tmp_path}/run").out
