@@ -63,6 +63,7 @@ def _by_size(graph: Graph, config: Config) -> dict[str, Any]:
         steps = 1400 if config.modalities == (STRUCTURE,) else 400
         epochs = min(max(round(steps * batch / triples), 10 if triples < 80_000 else 8), 60)
         sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 4, 1)}
+    sized["n3"] = round(min(max(2000 / triples, 0.002), 0.04), 3)  # The more data, the less it overfits.
     if not Scorer.of(config).is_matrix_product:
         sized["negatives"] = 64  # Each one costs far more.
     return sized

@@ -109,7 +109,7 @@ def test_answers_are_of_the_right_kind(result, kinds_are_given):
 def test_answers_use_the_facts_that_we_held_out_and_figures_do_not(result, predictor):
     model = result.model
     held_out = [
-        row for split in ("valid", "test") for row in helpers.labelled(model.graph, split) if row[1] == "made_in"
+        row for split in ("valid", "test") for row in helpers.labelled(model.graph, split) if row[2].startswith("town")
     ]
     lists = predictor.predict_many(
         [(head, relation, None) for head, relation, _ in held_out], include_known=True, top_k=1

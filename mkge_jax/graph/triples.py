@@ -12,7 +12,7 @@ from mkge_jax.errors import UserError
 def keys(*arrays: np.ndarray, sizes: Sequence[int] = ()) -> list[np.ndarray]:
     """One `int64` for each row of each array, equal exactly where the rows are. `sizes` may bound the columns."""
     sizes = sizes or [int(size) + 1 for size in np.max([a.max(0, initial=0) for a in arrays], axis=0)]
-    if math.prod(sizes) >= 2**63:
+    if math.prod(map(int, sizes)) >= 2**63:
         raise UserError("The graph is too large: entities² × relations must stay below 2⁶³.")
     return [np.asarray(np.ravel_multi_index(tuple(array.T), sizes)) for array in arrays]
 

@@ -89,12 +89,21 @@ class Evidence:
         kept = kept[np.argsort(query[kept] * self.links.facts.entities + candidate[kept], kind="stable")]
         return query[kept], candidate[kept], bonus[kept]
 
-    @functools.cached_property
+    @property
     def tables(self) -> "Tables":
-        """On the device once, and handed to each compiled function as arguments, so that none keeps a copy."""
+        """Compiled functions take these as arguments, so that none keeps a copy. A caller's mesh places its own."""
+        return self._on_device if jax.sharding.get_abstract_mesh().empty else self._on_host
+
+    @functools.cached_property
+    def _on_device(self) -> "Tables":
+        with jax.ensure_compile_time_eval():
+            return jax.device_put(self._on_host)
+
+    @functools.cached_property
+    def _on_host(self) -> "Tables":
         links, index, counted = self.links, self.links.facts, np.flatnonzero(self._counts)
         rule_role, rule_kind = self.rules.roles_and_kinds()
-        tables = Tables(
+        return Tables(
             links=_Rows.of(counted.searchsorted(links.bounds), links.other[counted]),
             link_kind=np.append(links.kind[counted], np.int32(0)),
             rules=_Rows.of(rule_role.searchsorted(np.arange(index.roles + 1)), rule_kind),
@@ -103,8 +112,6 @@ class Evidence:
             role_level=np.append(np.minimum(index.sizes, LEVELS - 1), 0).astype(np.int32),
             loop_bonus=self.loop_bonus,
         )
-        with jax.ensure_compile_time_eval(), jax.set_mesh(None):
-            return jax.device_put(tables)
 
 
 class _Rows(NamedTuple):
