@@ -49,7 +49,7 @@ def test_each_dropout_reaches_the_step_and_an_entity_looks_the_same_throughout_i
         params = jax.tree.map(
             lambda x: np.random.default_rng(0).normal(size=x.shape).astype(np.float32), problem.shapes
         )
-        inputs = jax.tree.map(lambda array: array[ids], problem.data.inputs)
+        inputs = jax.tree.map(lambda array: jnp.asarray(array[ids]), problem.data.inputs)
         for modality in program.modalities:
             params |= {
                 name: params[name][np.asarray(rows)]

@@ -7,10 +7,11 @@ Training, ranking, prediction and `score_fn` all use these definitions:
 """
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from mkge_jax.embedding import similarity
 from mkge_jax.errors import UserError, require
@@ -64,7 +65,7 @@ class Interaction:
         """The arrays that N3 regularises."""
         return [relation["vector"]] if "vector" in relation else []
 
-    def exported(self, table: Relation) -> jax.Array:
+    def exported(self, table: Mapping[str, np.ndarray]) -> np.ndarray:
         """One row for each relation: its `vector`, or else its first array."""
         array = table.get("vector", next(iter(table.values())))
         return array.reshape(len(array), -1)

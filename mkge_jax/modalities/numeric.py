@@ -68,7 +68,7 @@ class Numeric(Projected):
             if (column := column_of.get(given.names[given.attribute[rows[0]]])) is not None:
                 inputs[given.entity[rows], column] = _places(given.value[rows], np.array(self.quantiles[column]))
                 inputs[given.entity[rows], count + column] = given.value[rows].clip(-1e30, 1e30)
-        return Inputs(inputs, inputs[:, :count].any(1))
+        return Inputs(inputs, np.count_nonzero(inputs[:, :count], axis=1) > 0)
 
     def init(self, key: jax.Array, values: np.ndarray, dim: int) -> Weights:
         return super().init(key, np.zeros((1, len(self.attributes) * _BINS)), dim)

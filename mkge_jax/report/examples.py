@@ -96,7 +96,8 @@ def top_rules(model: Model) -> list[Table]:
     """The surest rules for tails, a few of each relation. There is no table for a model without rules."""
     if model.rules is None:
         return []
-    relations, found = len(model.relations), {}
+    relations = len(model.relations)
+    found: dict[tuple[int, ...], float] = {}
     for role, kind, confidence in zip(*model.rules.roles_and_kinds(), model.rules.confidence.max(1), strict=True):
         body = int(role), int(type_of(kind))
         if body[0] != body[1]:

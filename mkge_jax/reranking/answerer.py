@@ -135,6 +135,8 @@ class Answerer:
         features = {"prior: gap": prior, "prior: log softmax": shortlist.log_softmax(prior)}
         features |= pair.of_vectors(shortlist, scored) | pair.of_counts(shortlist, self.facts, self.affinities)
         if self.stage and matches:
+            pull = shortlist.values(scored.pulled) - features["vectors: score"]
+            features["prior: pull"] = pull + self._newcomer_bonus[shortlist.candidates]
             place_of = pair.Cells.places(shortlist, self.facts.entities)
             features |= pair.of_links(shortlist, place_of, matches, self.facts.roles)
             features |= pair.of_paths(shortlist, place_of, walked)
@@ -192,9 +194,9 @@ class Answerer:
         loopless = np.flatnonzero(~self.usual_loops[queries.roles])
         left_out = np.concatenate([query, loopless]), np.concatenate([answer, queries.anchors[loopless]])
         kept, scores[left_out] = scores[left_out], -np.inf
-        for query, own in enumerate(scores):
+        for row, own in enumerate(scores):
             best = top(own, size)
-            candidates[query, : len(best)], listed[query, : len(best)] = best, True
+            candidates[row, : len(best)], listed[row, : len(best)] = best, True
         scores[left_out] = kept
         if asked is not None:
             candidates[:, -1] = asked
@@ -218,8 +220,11 @@ class Answerer:
     def rerank(self, ranking: Ranking, folds: np.ndarray | None = None) -> Ranking:
         """Writes the final order into the scores, and adds the features that tell how sure it is."""
         shortlist, logits = ranking.shortlist, ranking.prior
-        if self.stage and self.stage.networks:
-            logits = self.logits(self.lists(ranking, self.stage.features), folds)
+        if self.stage:
+            if self.stage.networks:
+                logits = self.logits(self.lists(ranking, self.stage.features), folds)
+            else:  # Likeness to the anchor widens the shortlist, but only the networks could tell when it matters.
+                logits = logits - ranking.features["prior: pull"]
             logits = logits + np.float32(_MISFIT) * ranking.features["kind: misfit"]
         learned = shortlist.log_softmax(logits)
         if self.stage:

@@ -66,8 +66,8 @@ class Calibration(NamedTuple):
     def queries(self, facts: np.ndarray) -> tuple[Queries, np.ndarray]:
         """The query by which each triple is judged, and the triple's answer to it."""
         head, relation, tail = facts.T
-        for_head = self.for_head[relation]
-        return Queries(np.where(for_head, tail, head), self.roles(relation)), np.where(for_head, head, tail)
+        anchors, answers = np.where(self.for_head[relation], [tail, head], [head, tail])
+        return Queries(anchors, self.roles(relation)), answers
 
     def __call__(self, inputs: np.ndarray, relations: np.ndarray) -> np.ndarray:
         """From `[n, features]` and `[n]`."""

@@ -154,7 +154,8 @@ def of_links(shortlist: Shortlist, place_of: np.ndarray, matches: Matches, roles
 
 
 def of_paths(shortlist: Shortlist, place_of: np.ndarray, walked: list[Paths]) -> Features:
-    features, total = {}, np.zeros(shortlist.candidates.shape)
+    features: Features = {}
+    total = np.zeros(shortlist.candidates.shape)
     for steps, paths in enumerate(walked, 2):
         cells = Cells(shortlist, place_of, paths.query, paths.end)
         confidence, weight = paths.confidence[cells.rows], paths.weight[cells.rows]

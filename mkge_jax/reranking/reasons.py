@@ -17,6 +17,7 @@ from mkge_jax.rules.links import type_of
 from mkge_jax.rules.one_step import worth
 
 _LEAST_EFFECT, _PATHS_SHOWN, _REASONS_SHOWN = 0.1, 2, 5
+_LEAST_CONFIDENCE = 0.01
 _RULE_GROUPS = ("link", "mention", "paths")
 _SPACES = {"fused": "overall", "text": "in text", "image": "in pictures"}
 _MENTIONS = {
@@ -150,6 +151,7 @@ class _Case:
             & (is_triple == of_triples)
             & (matches.rule >= 0)
         )
+        rows = rows[matches.confidence[rows] >= _LEAST_CONFIDENCE]
         if not len(rows):
             return []
         best = rows[np.argmax(matches.confidence[rows])]
@@ -160,7 +162,9 @@ class _Case:
         assert self._answerer.stage
         best_by_rule: dict[int, tuple[float, float, list[int]]] = {}
         for paths in self._ranking.walked:
-            for row in np.flatnonzero((paths.query == self._query) & (paths.end == self._answer)):
+            for row in np.flatnonzero(
+                (paths.query == self._query) & (paths.end == self._answer) & (paths.confidence >= _LEAST_CONFIDENCE)
+            ):
                 found = float(paths.confidence[row]), float(paths.weight[row]), [int(own[row]) for own in paths.visited]
                 best_by_rule[int(paths.body[row])] = max(found, best_by_rule.get(int(paths.body[row]), found))
         sentences = []

@@ -43,7 +43,7 @@ class Evidence:
     @functools.cached_property
     def _digest(self) -> bytes:
         arrays = (*self.rules, self.links.bounds, self.links.other, self.links.kind, self.loop_bonus)
-        return b"".join(hashlib.sha256(np.ascontiguousarray(array)).digest() for array in arrays)
+        return b"".join(hashlib.sha256(np.ascontiguousarray(array).data).digest() for array in arrays)
 
     def __hash__(self) -> int:
         return hash(self._digest)

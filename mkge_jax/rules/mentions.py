@@ -40,7 +40,8 @@ class _Index:
     """The entities that bear each key: the trained ones, and then the others."""
 
     def __init__(self, keys: Sequence[set], trained: np.ndarray):
-        trained_bearers, other_bearers = collections.defaultdict(list), collections.defaultdict(list)
+        trained_bearers: dict[object, list[int]] = collections.defaultdict(list)
+        other_bearers: dict[object, list[int]] = collections.defaultdict(list)
         for entity, (own, is_trained) in enumerate(zip(keys, trained.tolist(), strict=True)):
             for key in own:
                 (trained_bearers if is_trained else other_bearers)[key].append(entity)

@@ -168,7 +168,8 @@ def mine(links: Links, types: int, trained: np.ndarray) -> PathRules:
     beginnings = [bodies // (types + 1), bodies // (types + 1) ** 2]
     every, place = triples.numbered(np.concatenate([bodies, *beginnings]))
     own, *of_beginnings = np.split(place, 3)
-    rules = PathRules(every, *np.zeros((2, len(every)), np.float32), np.zeros(len(every), np.int32), np.array(types))
+    zeros = np.zeros(len(every), np.float32)
+    rules = PathRules(every, zeros.copy(), zeros.copy(), zeros.astype(np.int32), np.array(types))
     rules.confidence[own], rules.support[own] = confidence, support
     for places in of_beginnings:
         np.maximum.at(rules.promise, places, rules.confidence[own])

@@ -91,7 +91,7 @@ def export(model: Model, folder: files.PathLike, formats: Sequence[str] = (), vi
         tables[name] = Labelled(
             [model.entities[row] for row in rows], [model.graph.names[row] for row in rows], vectors[rows]
         )
-    relation_vectors = np.asarray(model.scorer.interaction.exported(model.relation_table))
+    relation_vectors = model.scorer.interaction.exported(model.relation_table)
     tables["relations"] = Labelled(model.relations, model.relations, relation_vectors[: len(model.relations)])
     for flag, asked, offered in (("formats", formats, FORMATS), ("views", views, tables)):
         if unknown := [name for name in asked if name not in offered]:

@@ -1,6 +1,7 @@
 """An entity that exists only for one question, and the encoders' inputs for new texts and pictures."""
 
 import dataclasses
+import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -21,10 +22,10 @@ _LONGEST_NAME = 8
 
 
 def picture_paths(images: Sequence[files.PathLike] | files.PathLike) -> tuple[Path, ...]:
-    listed = [images] if isinstance(images, str | Path) else images
+    listed = [images] if isinstance(images, str | os.PathLike) else images
     require(listed, Sequence, "images", "a list of picture files")
     for path in listed:
-        require(path, (str, Path), "images", "a list of picture files")
+        require(path, (str, os.PathLike), "images", "a list of picture files")
     return tuple(Path(path).expanduser() for path in listed)
 
 

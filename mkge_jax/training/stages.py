@@ -88,7 +88,7 @@ def remined(model: Model) -> Model:
     config, graph, earlier = model.config, model.graph, model.stage
     mentioned = text_links(config, graph)
     if model.rules is not None:  # The weight that validation chose.
-        weight = model.rules.bonus.max() / one_step.worth(np.float32(1))
+        weight = model.rules.bonus.max() / one_step.worth(np.ones(()))
         config = dataclasses.replace(config, evidence=max(float(weight), 1e-9))
     model = with_evidence(model, one_step_rules(config, graph, mentioned), mentioned)
     if not earlier or not model.evidence:

@@ -16,7 +16,6 @@ import optax
 from mkge_jax import sharding
 from mkge_jax.embedding import bfloat16, fusion, similarity
 from mkge_jax.embedding.scorer import Scorer, Views
-from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities.protocol import Batches, Modality, Weights
 from mkge_jax.settings import STRUCTURE, StepSettings
 from mkge_jax.training import losses, rows, sampling
@@ -168,7 +167,7 @@ class Program:
         value, gradients = jax.value_and_grad(loss)(used)
         return self.update(carry, used_rows, gradients), value
 
-    def encode(self, params: Weights, ids: jax.Array, inputs: dict[str, Inputs], key: jax.Array) -> tuple[Views, Views]:
+    def encode(self, params: Weights, ids: jax.Array, inputs: dict[str, Any], key: jax.Array) -> tuple[Views, Views]:
         """The batch's views after dropout, and which of them are present."""
         settings, everyone = self.settings, jnp.ones(len(ids), bool)
         # Keyed by entity, so that an entity looks the same wherever it occurs in a step, on any device.
@@ -179,7 +178,7 @@ class Program:
             views[name] = modality.apply(params, inputs[name].values, keys)
             if settings.unit_ball and name != STRUCTURE:  # The structure table is bounded after each update.
                 views[name] = similarity.into_ball(views[name])
-            present[name] = everyone if name in self.universal else jnp.asarray(inputs[name].present)
+            present[name] = everyone if name in self.universal else inputs[name].present
         if settings.fusion == "sum" and len(views) > 1:
             present = fusion.drop_views(present, keys, settings.structure_dropout, settings.view_dropout)
         return fusion.complete(views, present, jnp), present | {fusion.FUSED: everyone}

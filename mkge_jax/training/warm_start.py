@@ -42,7 +42,7 @@ def with_earlier_split(graph: Graph, earlier: Model) -> Graph:
     splits = {split: pool[held] for split, held in is_held.items()} | {
         "train": pool[~np.any([*is_held.values()], axis=0)]
     }
-    return dataclasses.replace(graph, **splits)  # type: ignore[arg-type]
+    return dataclasses.replace(graph, **splits)
 
 
 def values(earlier: Model, settings: ScoreSettings, graph: Graph, problem: Problem) -> dict[str, Any]:
@@ -79,7 +79,7 @@ def values(earlier: Model, settings: ScoreSettings, graph: Graph, problem: Probl
 
 def _encoders(earlier: Model, problem: Problem) -> dict[str, Any]:
     before = {modality.name: modality for modality in earlier.encoders.modalities}
-    kept = {}
+    kept: dict[str, Any] = {}
     for modality in problem.modalities:
         if modality.name == STRUCTURE or modality.name not in before:
             continue
