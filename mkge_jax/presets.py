@@ -63,7 +63,9 @@ def _by_size(graph: Graph, config: Config) -> dict[str, Any]:
         steps = 1400 if config.modalities == (STRUCTURE,) else 400
         epochs = min(max(round(steps * batch / triples), 10 if triples < 80_000 else 8), 60)
         sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 4, 1)}
-    sized["n3"] = round(min(max(2000 / triples, 0.002), 0.04), 3)  # The more data, the less it overfits.
+    # A small graph has few steps to learn in and overfits soon, so it gets larger steps and more regularising.
+    smallness = min(35_000 / triples, 1)
+    sized |= {"learning_rate": round(max(0.15 * smallness, 0.05), 2), "n3": round(max(0.04 * smallness, 0.008), 3)}
     if not Scorer.of(config).is_matrix_product:
         sized["negatives"] = 64  # Each one costs far more.
     return sized
