@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,8 @@ import helpers
 import pytest
 from helpers import ROOT
 
+import mkge_jax
+from mkge_jax import api
 from mkge_jax.cli import options, parsing
 
 PAGES = [
@@ -58,9 +61,9 @@ def test_the_readme_and_the_python_page(tmp_path, monkeypatch, mkge):
     metrics = json.loads((tmp_path / "runs/wn/metrics.json").read_text())
     assert metrics["link_prediction"]["default"]["filtered"]["hits@10"] >= 0.85
     assert all(re.search(rf"^{view} ", out, re.MULTILINE) for view in ("SR", "TR", "IR", "STR", "SIR"))
-    assert "\x1b" not in out + err and len(err.splitlines()) <= 6 and "mkge_jax.main features" in err
+    assert "\x1b" not in out + err and len(err.splitlines()) <= 7 and "mkge_jax.main features" in err
     beagle, default_model, pug = rest
-    assert "score" in mkge(*shlex.split(out.splitlines()[-1])[3:]).out
+    assert "confidence" in mkge(*shlex.split(out.splitlines()[-1])[3:]).out
     assert "hound" in mkge(*beagle).out
     mkge(*default_model, "--epochs=2")
     assert "dog, domestic dog" in mkge(*pug).out
@@ -71,7 +74,9 @@ def test_the_readme_and_the_python_page(tmp_path, monkeypatch, mkge):
 def test_the_tutorial(tmp_path, monkeypatch, mkge):
     shutil.copytree(ROOT / "docs/tutorial", tmp_path / "docs/tutorial")
     monkeypatch.chdir(tmp_path)
-    printed = [(arguments, mkge(*arguments).out) for arguments in commands("docs/tutorial.md")]
+    printed = [
+        (arguments, mkge(*arguments).out) for arguments in commands("docs/tutorial.md") if arguments[0] != "serve"
+    ]
     assert [arguments[0] for arguments, _ in printed] == [
         "inspect",
         "train",
@@ -79,13 +84,28 @@ def test_the_tutorial(tmp_path, monkeypatch, mkge):
         "predict",
         "add",
         "predict",
+        "update",
+        "predict",
         "export",
     ]
     for (_, out), first_answer in zip(
-        [printed[i] for i in (2, 3, 5)], ["Music corner", "Fruit aisle", "Peach"], strict=True
+        [printed[i] for i in (2, 3, 5, 7)], ["Music corner", "Fruit aisle", "Peach", "Music corner"], strict=True
     ):
         assert first_answer in out.splitlines()[3]
     assert (tmp_path / "runs/shop/export/entities.parquet").exists()
+
+
+def test_the_examples_of_extending_are_short_and_run(tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "docs/tutorial", tmp_path / "docs/tutorial")
+    monkeypatch.chdir(tmp_path)
+    examples = blocks("docs/extending.md", "python")
+    assert len(examples) == 3 and all(len(example.splitlines()) < 30 for example in examples)
+    exec(compile("\n".join(examples), "docs/extending.md", "exec"), {})
+
+
+def test_the_reference_is_that_of_the_code_and_the_typed_names_are_the_public_ones():
+    assert runpy.run_path(str(ROOT / "docs/make_reference.py"))["page"]() == (ROOT / "docs/reference.md").read_text()
+    assert sorted(name for name in vars(api) if not name.startswith("_")) == mkge_jax.__all__
 
 
 def test_the_wheel_runs_outside_the_checkout_and_offline(tmp_path):

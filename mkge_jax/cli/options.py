@@ -181,7 +181,7 @@ COMMANDS = {
             "Output": [
                 Option("output", "the folder to write to (<workdir>/export)"),
                 Option("formats", "any of npz,parquet,word2vec,projector (all)"),
-                Option("views", "any of entities,structure,text,image,relations (all)"),
+                Option("views", "any of entities,structure,text,image,numeric,relations (all)"),
             ],
         },
     ),

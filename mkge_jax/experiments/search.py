@@ -47,16 +47,14 @@ def tune(
         raise UserError('`tune` needs Optuna: pip install ".[tune]" in the checkout, or pip install optuna.') from None
     base = presets.configure(graph, **settings)
     choices = {name: values for name, values in SPACES[space].items() if name not in settings}
-    if (
-        not (len(graph.valid) and base.eval_every and choices)
-        or files.is_remote(workdir)
-        or trials is not None
-        and trials < 1
-    ):
+    can_validate = len(graph.valid) > 0 and base.eval_every > 0
+    if not (can_validate and choices) or files.is_remote(workdir) or (trials is not None and trials < 1):
         raise UserError(
             "`tune` needs valid triples, --eval_every and --trials above 0, a local --workdir, and a setting left "
             "to search."
         )
+    if space != "paper":  # A default that follows the graph's size is among the choices too.
+        choices = {name: sorted({*values, getattr(base, name)}) for name, values in choices.items()}
     grid = math.prod(map(len, choices.values()))
     wanted = min(trials or grid, grid) if space == "paper" else trials or _TRIALS
     optuna.logging.set_verbosity(optuna.logging.ERROR)
@@ -91,9 +89,7 @@ def tune(
         else:
             study.sampler = optuna.samplers.TPESampler(seed=base.seed + len(study.trials))
         if not study.trials and space != "paper":  # The defaults go first, so the winner is never worse.
-            study.enqueue_trial(
-                {name: getattr(base, name) for name, values in choices.items() if getattr(base, name) in values}
-            )
+            study.enqueue_trial({name: getattr(base, name) for name in choices})
         if done < wanted:
             study.optimize(objective, n_trials=wanted - done)
         return study.best_params, study.best_value

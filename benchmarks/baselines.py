@@ -1,0 +1,90 @@
+"""New entities: the model beside logistic regression and nearest neighbours on the same frozen features.
+
+    python benchmarks/baselines.py runs/wn9-text-only runs/picture-only
+
+Each workdir holds a run with --unseen. A baseline gives each new entity a distribution over the answers of each role.
+Asked for the new entity, it ranks by that same probability, with all trained entities last. Its one setting is chosen
+on trained entities that it was not fitted on.
+"""
+
+import sys
+from collections.abc import Callable
+
+import numpy as np
+import scipy.sparse
+from sklearn.linear_model import LogisticRegression
+
+import mkge_jax
+from mkge_jax.evaluation import final
+from mkge_jax.graph import triples
+
+Baseline = Callable[[np.ndarray, np.ndarray, np.ndarray, float], np.ndarray]
+"""From the features of each fact's anchor, its answer's class, the features asked about and a setting, `[asked, classes]`."""
+
+
+def neighbours(features: np.ndarray, classes: np.ndarray, asked: np.ndarray, sharpness: float) -> np.ndarray:
+    votes = np.exp(sharpness * (asked @ features.T - 1))
+    by_class = votes @ scipy.sparse.csr_array((np.ones(len(classes)), (np.arange(len(classes)), classes)))
+    return by_class / by_class.sum(1, keepdims=True)
+
+
+def regression(features: np.ndarray, classes: np.ndarray, asked: np.ndarray, inverse_penalty: float) -> np.ndarray:
+    if classes.max() == 0:
+        return np.ones((len(asked), 1))
+    return LogisticRegression(C=inverse_penalty, max_iter=40).fit(features, classes).predict_proba(asked)
+
+
+BASELINES = {"nearest neighbours": (neighbours, (10, 20, 40)), "logistic regression": (regression, (10, 100))}
+
+
+def mrr(
+    model: mkge_jax.Model, features: np.ndarray, train: np.ndarray, test: np.ndarray, baseline: Baseline, setting: float
+) -> float:
+    """`test` has one end with no triple in `train`. Both ends are asked for, as in the model's own figure."""
+    known, count = model.known_index, len(model.entities)
+    is_new, has_features = ~triples.occurring(train, count), features.any(1)
+    new = np.flatnonzero(is_new & has_features)
+    facts, asked = (triples.by_role(own, known.relations) for own in (train, test))
+    asked, reciprocal_ranks = asked[is_new[asked[:, 0]]], []
+    for rows in triples.groups(asked[:, 1]):
+        role = asked[rows[:1], 1]
+        own = facts[(facts[:, 1] == role) & has_features[facts[:, 0]]]
+        scores = np.zeros((len(new), count), np.float32)
+        if len(own):
+            answers, classes = triples.numbered(own[:, 2])
+            scores[:, answers] = baseline(features[own[:, 0]], classes, features[new], setting)
+        for anchor, _, answer in asked[rows]:
+            backward = np.full(count, -1, np.float32)
+            backward[new] = scores[:, answer]
+            for given, its_role, wanted, row in (
+                (anchor, role, answer, scores[new.searchsorted(anchor)]),
+                (answer, known.opposite(role), anchor, backward),
+            ):
+                others = known.answers(np.array([given]), its_role).pairs()[1]
+                reciprocal_ranks.append(1 / final.of_query(row, np.array([wanted]), others)[1, 0])
+    return float(np.mean(reciprocal_ranks))
+
+
+def compare(workdir: str) -> dict[str, float]:
+    model = mkge_jax.load(workdir)
+    train, test, trained = model.graph.train, model.graph.test, model.graph.trained
+    is_new = triples.occurring(test, len(trained)) & ~trained
+    parts = [own for own in model.inputs.values() if own.present[is_new].any()]
+    features = np.hstack([(own.values - own.values[own.present].mean(0)) * own.present[:, None] for own in parts])
+    features /= np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)
+    is_tried = (np.random.default_rng(0).random(len(trained)) < 0.1) & features.any(1) & trained
+    ends = is_tried[train[:, ::2]].sum(1)
+    fitted, tried = train[ends == 0], train[ends == 1]
+    tried = tried[(triples.occurring(fitted, len(trained)) | is_tried)[tried[:, ::2]].all(1)]
+    test = test[(trained | features.any(1))[test[:, ::2]].all(1)]
+    figures = {"mkge_jax": mkge_jax.evaluate(model)["link_prediction"]["default"]["filtered"]["mrr"]}
+    for name, (baseline, settings) in BASELINES.items():
+        best = max(settings, key=lambda setting: mrr(model, features, fitted, tried, baseline, setting))
+        figures[name] = mrr(model, features, train, test, baseline, best)
+    return figures
+
+
+if __name__ == "__main__":
+    print(f"| | mkge_jax | {' | '.join(BASELINES)} |\n|---|--:|--:|--:|")
+    for workdir in sys.argv[1:]:
+        print(f"| {workdir} | {' | '.join(f'{value:.3f}' for value in compare(workdir).values())} |", flush=True)
