@@ -19,7 +19,7 @@ from mkge_jax.evaluation import final
 from mkge_jax.graph import triples
 
 Baseline = Callable[[np.ndarray, np.ndarray, np.ndarray, float], np.ndarray]
-"""From the features of each fact's anchor, its answer's class, the features asked about and a setting, `[asked, classes]`."""
+"""`[asked, classes]`, from the features and the class of each fact, the features asked about, and a setting."""
 
 
 def neighbours(features: np.ndarray, classes: np.ndarray, asked: np.ndarray, sharpness: float) -> np.ndarray:

@@ -16,7 +16,8 @@ _INTRODUCTION = """# Reference
 
 ## Settings
 
-Each is a flag of `train` and a keyword of `configure`. Under `accurate`, some [follow the graph's size](models.md#defaults-by-size).
+Each is a flag of `train` and a keyword of `configure`. Under `accurate`, some
+[follow the graph's size](models.md#defaults-by-size).
 """
 
 

@@ -1,6 +1,5 @@
 """A model as one safetensors file. docs/formats.md describes it."""
 
-import dataclasses
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -171,10 +170,13 @@ def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any]) -> Model:
 
 
 def _stage(tree: Tree, features: list[str]) -> SecondStage:
-    stage = SecondStage(
+    return SecondStage(
         paths=PathRules(**tree["paths"]),
         bases={name: Basis(**basis) for name, basis in tree["bases"].items()},
         differences=Differences(**tree["differences"]) if "differences" in tree else None,
         unconfirmed=tree["unconfirmed"],
+        features=features,
+        networks=tree.get("networks"),
+        newcomer_networks=tree.get("newcomer_networks"),
+        newcomer_odds=tree["newcomer_odds"],
     )
-    return dataclasses.replace(stage, features=features, networks=tree.get("networks"))

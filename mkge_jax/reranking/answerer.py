@@ -28,7 +28,7 @@ from mkge_jax.rules.paths import Paths, Walker
 SHORTLIST, SHORTLIST_WITHOUT_STAGE = 100, 16
 LIKELY = 0.5
 RULE_WEIGHT, _LIFT_WEIGHT, _MISFIT = 1.4, 3.0, -6.0
-_NEWCOMER, _NEW_SHARE = 1.5, 0.15
+_NEWCOMER, _NEW_SHARE, _MANY_NEWCOMERS = 1.5, 0.15, 100
 _FLOOR_POWER = 3
 
 
@@ -77,7 +77,7 @@ class Answerer:
         self.usual_loops = np.tile(usual_loops(knowledge.stated, params.relation_count), 2)
         self.affinities = Affinities(self.facts, knowledge.kinds)
         # New entities lack all their facts, which makes them likely answers, unless a great many compete.
-        is_new = self.facts.degree == 0
+        self.is_new = is_new = self.facts.degree == 0
         room = min(_NEW_SHARE * max((~is_new).sum(), 20) / max(is_new.sum(), 1), 1)
         self._newcomer_bonus = is_new * np.float32(_NEWCOMER + np.log(room))
         if stage and params.evidence:
@@ -98,9 +98,13 @@ class Answerer:
         changed.__dict__ = {name: value for name, value in vars(self).items() if name != "_networks"} | {"stage": stage}
         return changed
 
+    def has_many_newcomers(self, hidden: np.ndarray) -> bool:
+        """Whether these triples show what becomes of entities without stated facts."""
+        return np.count_nonzero(self.is_new[hidden[:, ::2]].any(1)) >= _MANY_NEWCOMERS
+
     def is_tested_by(self, hidden: np.ndarray) -> np.ndarray:
-        """`bool[entities]`. Of an entity with neither a stated nor a hidden triple, a split says nothing."""
-        return (self.facts.degree > 0) | triples.occurring(hidden, self.facts.entities)
+        """`bool[entities]`. A split with few new entities says nothing about the new entities that it lacks."""
+        return ~self.is_new | triples.occurring(hidden, self.facts.entities) | self.has_many_newcomers(hidden)
 
     def batches(self, queries: Queries) -> Iterator[np.ndarray]:
         """Places in `queries`, as many at a time as `rank` takes, and those of one role together."""
@@ -208,21 +212,37 @@ class Answerer:
         return network.Lists(stacked, ranking.prior, ranking.shortlist.listed, relation.astype(np.int32), for_head > 0)
 
     @functools.cached_property
-    def _networks(self) -> network.Weights:
-        return jax.device_put(self.stage.networks if self.stage else None)
+    def _networks(self) -> tuple[network.Weights, network.Weights | None]:
+        assert self.stage
+        return jax.device_put((self.stage.networks, self.stage.newcomer_networks))
 
-    def logits(self, lists: network.Lists, folds: np.ndarray | None = None) -> np.ndarray:
-        """`[queries, places]`, from the networks."""
-        count = len(lists.prior)
-        by_fold = np.asarray(network.logits(self._networks, jax.tree.map(self.retriever.padded, lists)))[:, :count]
-        return by_fold.mean(0) if folds is None else by_fold[folds, np.arange(count)]
+    def logits(self, shortlist: Shortlist, lists: network.Lists, folds: np.ndarray | None = None) -> np.ndarray:
+        """`[queries, places]`, from the networks. Those for new entities rank only the pairs that have one."""
+        count, padded = len(lists.prior), jax.tree.map(self.retriever.padded, lists)
+
+        def by(weights: network.Weights) -> np.ndarray:
+            by_fold = np.asarray(network.logits(weights, padded))[:, :count]
+            return by_fold.mean(0) if folds is None else by_fold[folds, np.arange(count)]
+
+        usual, for_newcomers = self._networks
+        logits, anchor_is_new, is_new = (
+            by(usual),
+            self.is_new[shortlist.queries.anchors, None],
+            self.is_new[shortlist.candidates],
+        )
+        if not (self.stage and for_newcomers and (anchor_is_new.any() or is_new.any())):
+            return logits
+        rehearsed, others = by(for_newcomers), shortlist._replace(listed=shortlist.listed & ~is_new)
+        # The two sets of networks agree on the total of the other candidates.
+        shift = (logits - others.log_softmax(logits)) - (rehearsed - others.log_softmax(rehearsed))
+        return np.where(anchor_is_new | is_new, rehearsed + shift + is_new * self.stage.newcomer_odds, logits)
 
     def rerank(self, ranking: Ranking, folds: np.ndarray | None = None) -> Ranking:
         """Writes the final order into the scores, and adds the features that tell how sure it is."""
         shortlist, logits = ranking.shortlist, ranking.prior
         if self.stage:
             if self.stage.networks:
-                logits = self.logits(self.lists(ranking, self.stage.features), folds)
+                logits = self.logits(shortlist, self.lists(ranking, self.stage.features), folds)
             else:  # Likeness to the anchor widens the shortlist, but only the networks could tell when it matters.
                 logits = logits - ranking.features["prior: pull"]
             logits = logits + np.float32(_MISFIT) * ranking.features["kind: misfit"]

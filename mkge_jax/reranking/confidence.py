@@ -143,7 +143,7 @@ def suggestions(
     Those that are other `known` facts are left out, and so are those about entities that the split cannot test.
     If each hidden triple has an end without stated facts, so must each suggestion.
     """
-    is_tested, is_new = answerer.is_tested_by(hidden), answerer.facts.degree == 0
+    is_tested, is_new = answerer.is_tested_by(hidden), answerer.is_new
     only_new = is_new[hidden[:, ::2]].any(1).all()
     answers = Facts(hidden, known.entities, known.relations)
     queries, query_weight = _sample(answerer, calibration, answers, _UNANSWERED[0] if only_new else _UNANSWERED[1])

@@ -49,7 +49,7 @@ class Shortlist(NamedTuple):
     def best(self, values: np.ndarray) -> np.ndarray:
         """`[queries, 1]`: the highest among the listed, or 0 for an empty list."""
         highest = values.max(1, where=self.listed, initial=-np.inf, keepdims=True)
-        return np.where(self.listed[:, :1], highest, 0)
+        return np.where(highest > -np.inf, highest, 0)
 
     def log_softmax(self, values: np.ndarray) -> np.ndarray:
         shifted = values - self.best(values)

@@ -19,8 +19,9 @@ from mkge_jax.rules import one_step
 from mkge_jax.rules.evidence import Evidence
 from mkge_jax.rules.links import CROWDS, type_of
 
-MAX_TRIPLES, LEAST_EXAMPLES = 10_000, 200
+MAX_TRIPLES, LEAST_EXAMPLES = 20_000, 200
 _TRIPLES_PER_QUERY = 50
+_NEWCOMER_ODDS, _SAMPLED_QUERIES = -1.5, 1000
 _FAITH = 5.0
 """The number of suggestions that a rule's confidence among training triples is worth on validation."""
 
@@ -58,23 +59,54 @@ class Exercise(NamedTuple):
 
 
 def with_networks(stage: SecondStage, exercises: Sequence[Exercise], known: Facts, seed: int) -> SecondStage:
-    """The stage with networks that have learned to put the hidden answers first, if there are enough of those."""
-    names, lists, examples = gather(exercises, known)
-    by_fold = np.bincount(examples.fold, minlength=network.FOLDS)
+    """The stage with networks that have learned to put the hidden answers first, if there are enough of those.
+
+    The first exercise is validation, and a second is the rehearsal for new entities.
+    """
+    names, lists, examples, is_rehearsed = gather(exercises, known)
+    by_fold = np.bincount(examples.fold[~is_rehearsed], minlength=network.FOLDS)
     if by_fold.sum() < LEAST_EXAMPLES or by_fold.min() < LEAST_EXAMPLES // (2 * network.FOLDS):
         return stage
-    return dataclasses.replace(stage, features=names, networks=network.fit(lists, examples, known.relations, seed))
+    networks, *for_newcomers = network.fit(lists, examples, is_rehearsed, known.relations, seed)
+    stage = dataclasses.replace(stage, features=names, networks=networks)
+    if not for_newcomers:
+        return stage
+    stage = dataclasses.replace(stage, newcomer_networks=for_newcomers[0])
+    return dataclasses.replace(
+        stage, newcomer_odds=_newcomer_odds(exercises[0].answerer.with_stage(stage), exercises[0].hidden)
+    )
 
 
-def gather(exercises: Sequence[Exercise], known: Facts) -> tuple[list[str], network.Lists, network.Examples]:
-    """The features' names, the shortlists that hold a hidden answer, and an example for each such answer."""
-    names, lists, examples, count = list[str](), [], [], 0
-    for exercise in exercises:
+def _newcomer_odds(answerer: Answerer, valid: np.ndarray) -> np.ndarray:
+    """The rehearsed entities lack all their triples, and real ones may lack far fewer.
+
+    Where valid has any as answers, the networks are held to that number.
+    """
+    asked = triples.by_role(valid, answerer.facts.relations)
+    asked = np.random.default_rng(0).permutation(asked[~answerer.is_new[asked[:, 0]]])
+    if not answerer.is_new[asked[:, 2]].any():
+        return np.array(_NEWCOMER_ODDS, np.float32)
+    sample, shares = Queries(*asked[:_SAMPLED_QUERIES, :2].T), []
+    for rows in answerer.batches(sample):
+        ranking = answerer.rank(sample.select(rows))
+        is_new = answerer.is_new[ranking.shortlist.candidates] & ranking.shortlist.listed
+        shares.append(np.sum(np.exp(ranking.features["verdict: log probability"]), axis=1, where=is_new))
+    expected = np.concatenate(shares).mean() + 1e-9
+    return np.array(min(np.log(answerer.is_new[asked[:, 2]].mean() / expected), 0), np.float32)
+
+
+def gather(
+    exercises: Sequence[Exercise], known: Facts
+) -> tuple[list[str], network.Lists, network.Examples, np.ndarray]:
+    """The features' names, the shortlists with a hidden answer, an example for each, and which are rehearsed."""
+    names, lists, examples, is_rehearsed, count = list[str](), [], [], [], 0
+    for number, exercise in enumerate(exercises):
         for names, own_lists, own_examples in _batches(exercise, known):  # noqa: B007
             lists.append(own_lists._replace(features=own_lists.features.astype(np.float16)))
             examples.append(own_examples._replace(query=count + own_examples.query))
+            is_rehearsed.append(np.full(len(own_examples.query), number > 0))
             count += len(own_lists.prior)
-    return names, _joined(lists), _joined(examples)
+    return names, _joined(lists), _joined(examples), np.concatenate(is_rehearsed)
 
 
 def _joined(parts: list) -> Any:

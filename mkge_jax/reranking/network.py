@@ -13,8 +13,9 @@ import numpy as np
 
 FOLDS = 4
 HIDDEN = (64, 32)
-_BATCH, _STEPS_PER_ROUND, _ROUNDS = 32, 100, (3, 8)
-_RATE, _DECAY, _AVERAGING = 1e-2, 0.3, 0.985
+_BATCH, _STEPS_PER_ROUND, _HELD_BATCHES = 32, 100, 48
+_LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 5, 32, 2
+_RATE, _DECAY, _AVERAGING = 5e-3, 0.1, 0.995
 _EPOCHS = 8
 
 Weights = dict[str, Any]
@@ -131,25 +132,31 @@ def _round(
     return state, jax.lax.map(functools.partial(loss, state[2]), held).mean()
 
 
-def fit(lists: Lists, examples: Examples, relations: int, seed: int) -> Weights:
-    """Each network keeps the averaged weights that did best on its own fold."""
-    rng, networks = np.random.default_rng(seed), []
-    on_device = jax.device_put((lists, examples))
-    for fold in range(FOLDS):
-        fitted, held = np.flatnonzero(examples.fold != fold), np.flatnonzero(examples.fold == fold)
-        held_batches = np.resize(rng.permutation(held), (min(-(-len(examples.fold) // (FOLDS * _BATCH)), 48), _BATCH))
-        rounds = int(np.clip(_EPOCHS * len(fitted) // (_BATCH * _STEPS_PER_ROUND), *_ROUNDS))
+def fit(lists: Lists, examples: Examples, is_rehearsed: np.ndarray, relations: int, seed: int) -> list[Weights]:
+    """Networks for the examples that are not rehearsed. If some are, also those networks trained further on all."""
+    rng, on_device = np.random.default_rng(seed), jax.device_put((lists, examples))
+    held_batches = min(-(-np.sum(~is_rehearsed) // (FOLDS * _BATCH)), _HELD_BATCHES)
+
+    def trained(start: Weights, fold: int, used: np.ndarray, most_rounds: int) -> Weights:
+        """The averaged weights that did best on the network's own fold."""
+        fitted, held = (np.flatnonzero(used & own) for own in (examples.fold != fold, examples.fold == fold))
+        held = np.resize(rng.permutation(held), (held_batches, _BATCH))
+        rounds = int(np.clip(_EPOCHS * len(fitted) // (_BATCH * _STEPS_PER_ROUND), _LEAST_ROUNDS, most_rounds))
         draws = rounds * _STEPS_PER_ROUND * _BATCH
         order = np.concatenate([rng.permutation(fitted) for _ in range(-(-draws // len(fitted)))])[:draws]
-        best = _start(rng, lists, relations)
-        state = jax.tree.map(jnp.array, (best, _optimizer().init(best), best))
-        least, stale = np.inf, 0
+        state = jax.tree.map(jnp.array, (start, _optimizer().init(start), start))
+        best, least, stale = start, np.inf, 0
         for batches in order.reshape(rounds, _STEPS_PER_ROUND, _BATCH):
-            state, loss = _round(state, *on_device, batches, held_batches)
+            state, loss = _round(state, *on_device, batches, held)
             stale += 1
             if loss < least:
                 best, least, stale = jax.tree.map(np.array, state[2]), loss, 0
-            if stale == 2:
+            if stale == _PATIENCE:
                 break
-        networks.append(best)
-    return jax.tree.map(lambda *arrays: np.stack(arrays), *networks)
+        return best
+
+    sets = [[trained(_start(rng, lists, relations), fold, ~is_rehearsed, _MOST_ROUNDS) for fold in range(FOLDS)]]
+    if is_rehearsed.any():
+        everything = np.ones(len(is_rehearsed), bool)
+        sets.append([trained(start, fold, everything, _LEAST_ROUNDS) for fold, start in enumerate(sets[0])])
+    return [jax.tree.map(lambda *arrays: np.stack(arrays), *networks) for networks in sets]

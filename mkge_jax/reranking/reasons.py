@@ -82,11 +82,12 @@ def _effects(answerer: Answerer, ranking: Ranking) -> dict[str, np.ndarray]:
     lists = answerer.lists(ranking, stage.features)
     group_of = np.array([name.split(":")[0] for name in stage.features])
     usual, effects = np.median(lists.features[:, :-1], axis=1), {}
+    whole = answerer.logits(shortlist, lists)[:, -1]
     for group in sorted(set(group_of) - {"prior", "query"}):
         without = lists._replace(features=lists.features.copy(), prior=lists.prior.copy())
         without.features[:, -1, group_of == group] = usual[:, group_of == group]
         without.prior[:, -1] -= by_prior.get(group, 0)
-        effects[group] = answerer.logits(lists)[:, -1] - answerer.logits(without)[:, -1]
+        effects[group] = whole - answerer.logits(shortlist, without)[:, -1]
     # A likely rule that validation has no example of counts whatever the networks make of it.
     effects["link"] = np.where(answerer.least_confidence(ranking)[:, -1] > 0, np.inf, effects["link"])
     return effects

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from mkge_jax.reranking import network
 from mkge_jax.reranking.likeness import Basis
 from mkge_jax.reranking.network import Weights
 from mkge_jax.reranking.numbers import Differences
@@ -18,6 +19,8 @@ class SecondStage:
         bases: by space: `FUSED`, and each modality that has a likeness.
         features: the names of the networks' inputs, in order.
         networks: None where there were too few validation triples. The prior alone then orders the answers.
+        newcomer_networks: those that rank a pair with a new entity, where they had to be rehearsed.
+        newcomer_odds: what is added to their logit for a new entity as the answer.
         unconfirmed: for each one-step rule, 0 if validation has an example of it. Otherwise the networks may not
             overrule it where it is likely, and this is the share of its confidence that its suggestions keep.
     """
@@ -28,3 +31,12 @@ class SecondStage:
     unconfirmed: np.ndarray
     features: Sequence[str] = ()
     networks: Weights | None = None
+    newcomer_networks: Weights | None = None
+    newcomer_odds: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((), np.float32))
+
+    def for_relations(self, relations: int) -> "SecondStage":
+        """The same for a graph that has gained relations."""
+        networks, for_newcomers = (
+            own and network.for_relations(own, relations) for own in (self.networks, self.newcomer_networks)
+        )
+        return dataclasses.replace(self, networks=networks, newcomer_networks=for_newcomers)

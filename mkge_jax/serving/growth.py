@@ -16,7 +16,6 @@ from mkge_jax.modalities.protocol import Context
 from mkge_jax.model.trained import Model
 from mkge_jax.pretrained import choice
 from mkge_jax.progress import log, some
-from mkge_jax.reranking import network
 from mkge_jax.rules import links
 from mkge_jax.settings import STRUCTURE
 
@@ -185,9 +184,7 @@ def _with_rules(model: Model, first_new: int, mines_again: bool) -> Model:
     model = stages.remined(model)
     if model.calibration is None:  # A model of format 1, or one that has only now got valid triples.
         return stages.completed(model)
-    stage = model.stage
-    if stage and stage.networks:
-        stage = dataclasses.replace(stage, networks=network.for_relations(stage.networks, len(model.relations)))
+    stage = model.stage and model.stage.for_relations(len(model.relations))
     return model.but(
         keep=["evidence", "vectors"], stage=stage, calibration=model.calibration.for_relations(model.known_index)
     )

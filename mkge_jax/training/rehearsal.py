@@ -14,6 +14,7 @@ from mkge_jax.graph.inputs import Inputs
 from mkge_jax.model.trained import Model
 
 _SHARE, _MOST_PER_MODALITY, _MAX_DEGREE, _LEAST_ENTITIES = 0.12, 250, 30, 100
+_MOST_TRIPLES = 2000
 _RIDGE, _REGRESSED = 0.3, 20_000
 
 
@@ -54,7 +55,8 @@ def without_some_entities(model: Model) -> tuple[Model, np.ndarray] | None:
         text_links=model.text_links[~has_no_text[model.text_links[:, ::2]].any(1)],
         tuned={},
     )
-    return rehearsed, graph.train[ends_gone == 1]
+    hidden_triples = rng.permutation(graph.train[ends_gone == 1])[:_MOST_TRIPLES]
+    return (rehearsed, hidden_triples) if len(hidden_triples) else None
 
 
 def _predicted(features: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> np.ndarray:

@@ -67,7 +67,9 @@ def completed(model: Model) -> Model:
         return model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage)
     exercises = [_exercise(model, stage, graph.valid)]
     if stage:
-        if rehearsed := rehearsal.without_some_entities(model):
+        if not exercises[0].answerer.has_many_newcomers(graph.valid) and (
+            rehearsed := rehearsal.without_some_entities(model)
+        ):
             exercises.append(_exercise(rehearsed[0], stage, rehearsed[1]))
         stage = fitting.with_networks(stage, exercises, model.known_index, config.seed)
         exercises = [fitting.Exercise(answerer.with_stage(stage), hidden) for answerer, hidden in exercises]
@@ -93,5 +95,8 @@ def remined(model: Model) -> Model:
     model = with_evidence(model, one_step_rules(config, graph, mentioned), mentioned)
     if not earlier or not model.evidence:
         return model
-    stage = dataclasses.replace(mined(model, model.evidence), features=earlier.features, networks=earlier.networks)
+    fresh = mined(model, model.evidence)
+    stage = dataclasses.replace(
+        earlier, paths=fresh.paths, differences=fresh.differences, unconfirmed=fresh.unconfirmed
+    )
     return model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage)
