@@ -19,7 +19,7 @@ from mkge_jax.retrieval.candidates import Queries
 _ANSWERED, _UNANSWERED, _SCREENED = 5000, (600, 3000), 8
 _TOP, _STRIDE = 6, 12
 """Of each shortlist, the first few suggestions are counted, and of the rest every so many."""
-_KNOTS, _RIDGE, _RELATION_RIDGE, _ROUNDS = (0.03, 0.2, 0.5, 0.8, 0.97), 3.0, 2.0, 25
+_KNOTS, _RIDGE, _RELATION_RIDGE, _ROUNDS = (0.03, 0.2, 0.5, 0.8, 0.97), 0.75, 2.0, 25
 _SHARED = (
     "verdict: log probability",
     "verdict: logit",
@@ -27,7 +27,6 @@ _SHARED = (
     "vectors: log softmax",
     "counts: times the answer",
     "counts: candidate's degree",
-    "counts: candidate is new",
     "kind: lift",
     "query: is new",
     "query: need",
@@ -44,6 +43,8 @@ _OF_THE_STAGE = (
     "paths: summed of 2 steps",
     "vectors: reversed",
     "fused: holders max",
+    "query: anchor has text",
+    "query: candidate has text",
 )
 
 
@@ -53,6 +54,7 @@ class Calibration(NamedTuple):
     Attributes:
         for_head: `bool[relations]`: whether a relation's triples are judged as answers to the head query.
         knots: `[features, knots]`. Beyond the outer ones a function stays level, except that of the first feature.
+        weights: a row for pairs of trained entities, and one for pairs with a new entity; `offsets` likewise.
     """
 
     for_head: np.ndarray
@@ -71,13 +73,15 @@ class Calibration(NamedTuple):
 
     def __call__(self, inputs: np.ndarray, relations: np.ndarray) -> np.ndarray:
         """From `[n, features]` and `[n]`."""
-        return scipy.special.expit(_design(inputs, self.knots) @ self.weights + self.offsets[relations])
+        which = (inputs[:, -1] > 0).astype(int)
+        logits = np.sum(_design(inputs, self.knots) * self.weights[which], axis=1) + self.offsets[which, relations]
+        return scipy.special.expit(logits)
 
     def for_relations(self, facts: Facts) -> "Calibration":
         """The same for a graph that has gained relations."""
         known = len(self.for_head)
         for_head = np.concatenate([self.for_head, directions(facts).for_head[known:]])
-        return self._replace(for_head=for_head, offsets=np.pad(self.offsets, (0, facts.relations - known)))
+        return self._replace(for_head=for_head, offsets=np.pad(self.offsets, ((0, 0), (0, facts.relations - known))))
 
 
 class Suggestions(NamedTuple):
@@ -97,14 +101,15 @@ def directions(facts: Facts) -> Calibration:
 
 
 def inputs_of(features: Features, query: np.ndarray, place: np.ndarray) -> np.ndarray:
-    """`[n, features]` for these places of a ranking's shortlists."""
+    """`[n, features]` for these places of a ranking's shortlists. The last says whether an end is new."""
     shape = features["prior: gap"].shape
     names = [name for name in (*_SHARED, *_OF_THE_STAGE) if name in features]
     columns = [np.broadcast_to(features[name], shape)[query, place] for name in names]
     probability = np.exp(np.minimum(columns[0], 0))
     odds = np.log(probability + 1e-9) - np.log(1.001 - probability)
     best = features["verdict: log probability"][:, :-1].max(1)[query]
-    return np.stack([*columns, odds, best], axis=1).astype(np.float32)
+    has_newcomer = (features["query: is new"] | features["counts: candidate is new"])[query, place]
+    return np.stack([*columns, odds, best, has_newcomer], axis=1).astype(np.float32)
 
 
 def of_places(
@@ -208,48 +213,60 @@ def _design(inputs: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """A constant, the first feature as it is, and for each stretch between two knots a ramp from 0 to 1."""
     ramps = (inputs[:, :, None] - knots[:, :-1]) / np.maximum(np.diff(knots, axis=1), 1e-3)
     return np.hstack(
-        [np.ones((len(inputs), 1)), inputs[:, :1], ramps.clip(0, 1).reshape(len(inputs), ramps[:1].size)],
+        [np.ones((len(inputs), 1)), inputs[:, :1], ramps.clip(0, 1).reshape(len(inputs), knots[:, 1:].size)],
         dtype=np.float32,
     )
 
 
 def fit(calibration: Calibration, sample: Suggestions) -> Calibration:
-    """Newton's method, taking turns between the weights and the offsets.
-
-    With little data, confidence falls back on the ranker's probability, shifted to the overall share of facts.
-    """
+    """With little data, confidence falls back on the ranker's probability, shifted to the overall share of facts."""
     # Half of the knots follow the facts, since that is where confidence is worth telling apart.
     facts = sample.inputs[sample.is_fact]
     others = sample.inputs[np.linspace(0, len(sample.inputs) - 1, max(len(facts), 20)).astype(int)]
     knots = np.quantile(np.concatenate([facts, others]), (0, *_KNOTS, 1), axis=0).T.astype(np.float32)
-    design, relations = _design(sample.inputs, knots), len(calibration.for_head)
-    start, ridge = np.zeros(design.shape[1]), np.full(design.shape[1], _RIDGE / 4)
-    start[1], ridge[0], ridge[1] = 1, 0.05, 20
+    has_newcomer, relations = sample.inputs[:, -1] > 0, len(calibration.for_head)
+    start = np.zeros(_design(sample.inputs[:1], knots).shape[1])
+    start[1] = 1
+    usual = _regression(Suggestions(*(array[~has_newcomer] for array in sample)), knots, start, relations)
+    for_newcomers = usual
+    if has_newcomer.any():
+        for_newcomers = _regression(Suggestions(*(array[has_newcomer] for array in sample)), knots, usual[0], relations)
+    weights, offsets = (np.stack(pair).astype(np.float32) for pair in zip(usual, for_newcomers, strict=True))
+    return calibration._replace(knots=knots, weights=weights, offsets=offsets)
+
+
+def _regression(
+    sample: Suggestions, knots: np.ndarray, start: np.ndarray, relations: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Weights that are drawn towards `start`, and offsets. Newton's method takes turns between the two."""
+    design, ridge = _design(sample.inputs, knots), np.full(len(start), _RIDGE)
+    ridge[:2] = 0.05, 20
     weights, offsets = start.copy(), np.zeros(relations)
 
+    def logits(weights: np.ndarray) -> np.ndarray:
+        return design @ weights.astype(np.float32) + offsets[sample.relations]
+
     def cost(weights: np.ndarray) -> float:
-        logits = design @ weights.astype(np.float32) + offsets[sample.relations]
-        misfit = sample.weight @ (np.logaddexp(0, logits) - sample.is_fact * logits)
-        return float(misfit + ridge @ (weights - start) ** 2 / 2)
+        own = logits(weights)
+        return float(sample.weight @ (np.logaddexp(0, own) - sample.is_fact * own) + ridge @ (weights - start) ** 2 / 2)
 
     def slopes() -> tuple[np.ndarray, np.ndarray]:
-        estimate = scipy.special.expit(design @ weights.astype(np.float32) + offsets[sample.relations])
+        estimate = scipy.special.expit(logits(weights))
         return sample.weight * (estimate - sample.is_fact), sample.weight * estimate * (1 - estimate)
 
     for _ in range(_ROUNDS):
         before, (slope, bend) = cost(weights), slopes()
         weighed = design * np.sqrt(bend, dtype=np.float32)[:, None]
-        step = np.linalg.solve(
-            weighed.T @ weighed + np.diag(ridge), slope.astype(np.float32) @ design + ridge * (weights - start)
-        )
+        gradient = slope.astype(np.float32) @ design + ridge * (weights - start)
+        step = np.linalg.solve(weighed.T @ weighed + np.diag(ridge), gradient)
         while cost(weights - step) > before and np.abs(step).max() > 1e-6:
             step /= 2
         weights -= step
         slope, bend = (np.bincount(sample.relations, part, relations) for part in slopes())
         offsets -= ((slope + _RELATION_RIDGE * offsets) / (bend + _RELATION_RIDGE)).clip(-1, 1)
-        if abs(before - cost(weights)) < 2e-4 * before:
+        if abs(before - cost(weights)) <= 2e-4 * before:
             break
-    return calibration._replace(knots=knots, weights=weights.astype(np.float32), offsets=offsets.astype(np.float32))
+    return weights, offsets
 
 
 def table(calibration: Calibration, sample: Suggestions) -> dict:
