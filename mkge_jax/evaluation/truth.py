@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from mkge_jax.embedding.score import score_fn
 from mkge_jax.graph import triples
 from mkge_jax.model.trained import Model
 from mkge_jax.reranking import confidence, fitting
+from mkge_jax.retrieval.candidates import Queries
 
 _LEAST_FOR_A_THRESHOLD = 20
 
@@ -22,23 +22,17 @@ def calibration(model: Model) -> dict[str, Any] | None:
 def classification(model: Model, split: str) -> dict[str, Any] | None:
     """The accuracy on a split's facts and false triples, if it has any.
 
-    A triple counts as true above a threshold for its relation. For test, the thresholds are chosen on valid's facts
-    and false triples. For valid, and for test where valid has no false triples, each fold's are chosen on the other
-    folds. Test triples are judged by their confidence. Valid ones, on which that was fitted, go by `score_fn`.
+    A triple counts as true if `_plausibility` is above a threshold for its relation. For test, the thresholds are
+    chosen on valid's facts and false triples. For valid, and for test where valid has no false triples, each fold's
+    are chosen on the other folds.
     """
     false = model.graph.false_triples
     if not len(false.get(split, ())):
         return None
-    by_confidence = split == "test" and model.calibration is not None
 
     def judged(split: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         asked = np.concatenate([model.splits[split], false[split]])
-        if by_confidence and model.calibration:
-            folds = fitting.fold_of(asked) if split == "valid" else None
-            values = np.log(confidence.of_triples(model.measured, model.calibration, asked, folds) + 1e-30)
-        else:
-            values = np.asarray(score_fn(model.params, asked))
-        return asked, values, np.arange(len(asked)) < len(model.splits[split])
+        return asked, _plausibility(model, asked, split == "valid"), np.arange(len(asked)) < len(model.splits[split])
 
     asked, values, is_true = judged(split)
     if split == "test" and len(false.get("valid", ())):
@@ -52,6 +46,16 @@ def classification(model: Model, split: str) -> dict[str, Any] | None:
             ]
     accuracy = float(np.mean((values > thresholds) == is_true))
     return {"true": int(is_true.sum()), "false": int((~is_true).sum()), "accuracy": accuracy}
+
+
+def _plausibility(model: Model, asked: np.ndarray, was_fitted_on: bool) -> np.ndarray:
+    """The log probability of the tail as an answer to its query, plus that of the head."""
+    anchor, role, answer = triples.by_role(asked, len(model.relations)).T
+    queries, folds, values = Queries(anchor, role), np.tile(fitting.fold_of(asked), 2), np.zeros(len(anchor))
+    for rows in model.measured.batches(queries):
+        ranking = model.measured.rank(queries.select(rows), answer[rows], folds[rows] if was_fitted_on else None)
+        values[rows] = ranking.features["verdict: log probability"][:, -1]
+    return values.reshape(2, -1).sum(0)
 
 
 def _thresholds(asked: np.ndarray, values: np.ndarray, is_true: np.ndarray, relations: int) -> np.ndarray:

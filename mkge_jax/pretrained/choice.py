@@ -11,6 +11,7 @@ from mkge_jax.progress import log
 from mkge_jax.settings import EncoderSettings
 
 READY_MADE = "ready-made"
+_SIGLIP_INPUTS = 30_000
 
 
 def feature_folder(feature_dir: files.PathLike | None) -> Path:
@@ -36,7 +37,17 @@ def image_encoder(settings: EncoderSettings, recorded: Identity | None) -> Ident
 
 
 def default_image_encoder(graph: Graph) -> Identity:
+    """SigLIP is the more accurate, but it is slower and encodes every name too."""
+    if _came_with_dinov2(graph):
+        return identity.PINNED["dinov2"]
+    if len(graph.entities) + sum(map(len, graph.pictures.values())) <= _SIGLIP_INPUTS:
+        return identity.PINNED["siglip"]
+    log.info("Images: DINOv2, which is quicker on a graph this large. --image_encoder=siglip is more accurate.")
     return identity.PINNED["dinov2"]
+
+
+def _came_with_dinov2(graph: Graph) -> bool:
+    return bool(graph.shipped_features and (graph.shipped_features / identity.PINNED["dinov2"].slug).is_dir())
 
 
 def papers_image_encoder(graph: Graph, feature_dir: Path) -> Identity:
@@ -56,7 +67,4 @@ def papers_image_encoder(graph: Graph, feature_dir: Path) -> Identity:
     if computed:
         log.info("Images: AlexNet's features in %s, from the weights in %s.", feature_dir, computed[0].location)
         return computed[0]
-    dinov2 = identity.PINNED["dinov2"]
-    if graph.shipped_features and (graph.shipped_features / dinov2.slug).is_dir():
-        return dinov2
-    return published
+    return identity.PINNED["dinov2"] if _came_with_dinov2(graph) else published

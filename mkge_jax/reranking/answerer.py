@@ -16,7 +16,7 @@ from mkge_jax.embedding.score import Params
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts, usual_loops
 from mkge_jax.reranking import features as pair
-from mkge_jax.reranking import likeness, network
+from mkge_jax.reranking import likeness, network, numbers
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.features import Features, Shortlist
 from mkge_jax.reranking.stage import SecondStage
@@ -90,6 +90,7 @@ class Answerer:
             surroundings = {
                 name: likeness.surroundings(space.anchors, self.facts) for name, space in of_content.items()
             }
+            self.numbers = numbers.with_neighbours(params.evidence.links.facts, knowledge.numbers)
             self._pair_tables = jax.device_put(pair.PairTables(knowledge.content, surroundings))
 
     def with_stage(self, stage: SecondStage) -> "Answerer":
@@ -148,7 +149,7 @@ class Answerer:
                 shortlist, scored, self.retriever, self._pair_tables, pair.peers(shortlist, self.facts)
             )
             if self.stage.differences:
-                features |= pair.of_numbers(shortlist, self.stage.differences, self.knowledge.numbers)
+                features |= pair.of_numbers(shortlist, self.stage.differences, self.numbers)
         return Ranking(scores, shortlist, prior, features, matches, walked)
 
     def _priors(

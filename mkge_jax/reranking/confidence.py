@@ -16,12 +16,13 @@ from mkge_jax.reranking.answerer import Answerer, Ranking
 from mkge_jax.reranking.features import Features
 from mkge_jax.retrieval.candidates import Queries
 
-_ANSWERED, _UNANSWERED, _SCREENED = 5000, (600, 3000), 8
+_ANSWERED, _UNANSWERED, _SCREENED = 5000, (600, 6000), 8
 _TOP, _STRIDE = 6, 12
 """Of each shortlist, the first few suggestions are counted, and of the rest every so many."""
 _KNOTS, _RIDGE, _RELATION_RIDGE, _ROUNDS = (0.03, 0.2, 0.5, 0.8, 0.97), 0.75, 2.0, 25
 _SHARED = (
     "verdict: log probability",
+    "query: need",
     "verdict: logit",
     "vectors: score",
     "vectors: log softmax",
@@ -29,7 +30,6 @@ _SHARED = (
     "counts: candidate's degree",
     "kind: lift",
     "query: is new",
-    "query: need",
     "query: known answers",
     "query: degree",
     "query: lift",
@@ -53,7 +53,7 @@ class Calibration(NamedTuple):
 
     Attributes:
         for_head: `bool[relations]`: whether a relation's triples are judged as answers to the head query.
-        knots: `[features, knots]`. Beyond the outer ones a function stays level, except that of the first feature.
+        knots: `[features, knots]`. Beyond the outer ones a function stays level, except for the first two features.
         weights: a row for pairs of trained entities, and one for pairs with a new entity; `offsets` likewise.
     """
 
@@ -105,11 +105,9 @@ def inputs_of(features: Features, query: np.ndarray, place: np.ndarray) -> np.nd
     shape = features["prior: gap"].shape
     names = [name for name in (*_SHARED, *_OF_THE_STAGE) if name in features]
     columns = [np.broadcast_to(features[name], shape)[query, place] for name in names]
-    probability = np.exp(np.minimum(columns[0], 0))
-    odds = np.log(probability + 1e-9) - np.log(1.001 - probability)
     best = features["verdict: log probability"][:, :-1].max(1)[query]
     has_newcomer = (features["query: is new"] | features["counts: candidate is new"])[query, place]
-    return np.stack([*columns, odds, best, has_newcomer], axis=1).astype(np.float32)
+    return np.stack([*columns, best, has_newcomer], axis=1).astype(np.float32)
 
 
 def of_places(
@@ -121,9 +119,7 @@ def of_places(
     return np.maximum(estimate, answerer.least_confidence(ranking)[query, place])
 
 
-def of_triples(
-    answerer: Answerer, calibration: Calibration, facts: np.ndarray, folds: np.ndarray | None = None
-) -> np.ndarray:
+def of_triples(answerer: Answerer, calibration: Calibration, facts: np.ndarray) -> np.ndarray:
     """The confidence of each triple. That of a stated one is 1, and that of an unusual loop 0."""
     queries, answers = calibration.queries(facts)
     is_stated = answerer.facts.contains(*queries, answers)
@@ -131,7 +127,7 @@ def of_triples(
     confidence, open_ = is_stated.astype(float), np.flatnonzero(~is_stated & ~is_odd_loop)
     for rows in answerer.batches(queries.select(open_)):
         own = open_[rows]
-        ranking = answerer.rank(queries.select(own), answers[own], None if folds is None else folds[own])
+        ranking = answerer.rank(queries.select(own), answers[own])
         confidence[own] = of_places(answerer, calibration, ranking, np.arange(len(rows)), np.full(len(rows), -1))
     return confidence
 
@@ -151,7 +147,9 @@ def suggestions(
     is_tested, is_new = answerer.is_tested_by(hidden), answerer.is_new
     only_new = is_new[hidden[:, ::2]].any(1).all()
     answers = Facts(hidden, known.entities, known.relations)
-    queries, query_weight = _sample(answerer, calibration, answers, _UNANSWERED[0] if only_new else _UNANSWERED[1])
+    queries, query_weight = _sample(
+        answerer, calibration, answers, _UNANSWERED[0] if only_new else min(1500 + 25 * known.relations, _UNANSWERED[1])
+    )
     parts = []
     for rows in answerer.batches(queries):
         batch = queries.select(rows)
@@ -180,11 +178,14 @@ def _sample(answerer: Answerer, calibration: Calibration, hidden: Facts, most: i
     rng = np.random.default_rng(0)
     roles = calibration.roles(np.arange(hidden.relations))
     answered = rng.permutation(np.flatnonzero(np.isin(hidden.role, roles)))
-    wanted = int(np.clip(len(answered), _UNANSWERED[0], most))
+    wanted = int(np.clip(2 * len(answered), _UNANSWERED[0], most))
 
     def needs() -> Iterator[tuple[int, np.ndarray]]:
         for role in roles.tolist():
-            yield role, np.sqrt(answerer.affinities.need(role, answerer.affinities.of(role))) + 0.01
+            # Where few entities are most of the answers, a suggestion can be sure however unlikely the query.
+            shares = answerer.affinities.of(int(hidden.opposite(role))).answers / (answerer.facts.counts[role] + 1)
+            need = answerer.affinities.need(role, answerer.affinities.of(role)) + 1e-4
+            yield role, np.sqrt(need * (shares.max() + 0.02))
 
     total = sum(float(need.sum()) for _, need in needs())
     drawn = []
@@ -210,23 +211,23 @@ def _sample(answerer: Answerer, calibration: Calibration, hidden: Facts, most: i
 
 
 def _design(inputs: np.ndarray, knots: np.ndarray) -> np.ndarray:
-    """A constant, the first feature as it is, and for each stretch between two knots a ramp from 0 to 1."""
+    """A constant, the first two features as they are, and for each stretch between two knots a ramp from 0 to 1."""
     ramps = (inputs[:, :, None] - knots[:, :-1]) / np.maximum(np.diff(knots, axis=1), 1e-3)
     return np.hstack(
-        [np.ones((len(inputs), 1)), inputs[:, :1], ramps.clip(0, 1).reshape(len(inputs), knots[:, 1:].size)],
+        [np.ones((len(inputs), 1)), inputs[:, :2], ramps.clip(0, 1).reshape(len(inputs), knots[:, 1:].size)],
         dtype=np.float32,
     )
 
 
 def fit(calibration: Calibration, sample: Suggestions) -> Calibration:
-    """With little data, confidence falls back on the ranker's probability, shifted to the overall share of facts."""
+    """With little data, confidence falls back on the ranker's probability times the query's need, rescaled."""
     # Half of the knots follow the facts, since that is where confidence is worth telling apart.
     facts = sample.inputs[sample.is_fact]
     others = sample.inputs[np.linspace(0, len(sample.inputs) - 1, max(len(facts), 20)).astype(int)]
     knots = np.quantile(np.concatenate([facts, others]), (0, *_KNOTS, 1), axis=0).T.astype(np.float32)
     has_newcomer, relations = sample.inputs[:, -1] > 0, len(calibration.for_head)
     start = np.zeros(_design(sample.inputs[:1], knots).shape[1])
-    start[1] = 1
+    start[1:3] = 1
     usual = _regression(Suggestions(*(array[~has_newcomer] for array in sample)), knots, start, relations)
     for_newcomers = usual
     if has_newcomer.any():
@@ -240,7 +241,7 @@ def _regression(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights that are drawn towards `start`, and offsets. Newton's method takes turns between the two."""
     design, ridge = _design(sample.inputs, knots), np.full(len(start), _RIDGE)
-    ridge[:2] = 0.05, 20
+    ridge[:3] = 0.05, 20, 20
     weights, offsets = start.copy(), np.zeros(relations)
 
     def logits(weights: np.ndarray) -> np.ndarray:

@@ -255,6 +255,7 @@ def of_numbers(shortlist: Shortlist, differences: Differences, numbers: np.ndarr
     count = np.sum(odds != 0, -1)
     return {
         "numbers: mean": odds.sum(-1) / np.maximum(count, 1),
+        "numbers: sum": odds.sum(-1),
         "numbers: best": odds.max(-1),
         "numbers: worst": odds.min(-1),
         "numbers: count": np.log1p(count),

@@ -1,14 +1,38 @@
-"""Differences between the numbers of a triple's two ends, such as a film's year less its director's year of birth."""
+"""Differences between the numbers of a triple's two ends, such as a film's year less its director's year of birth.
+
+Beside its own numbers, an entity has the mean of its neighbours', which tells where a person is or when a band played.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
+import scipy.sparse
 
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
+from mkge_jax.retrieval.candidates import top
 
-PAIRS = 6
+PAIRS = 10
+_TRIED_OWN, _TRIED_AROUND = 24, 36
 _SAMPLE, _LEAST_TRIPLES, _LEAST_GAIN = 1000, 8, 0.1
+
+
+def _around(facts: Facts, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`[entities, attributes]` each: the sum of the neighbours' values, and how many have one."""
+    anchors, size = np.repeat(facts.anchor, facts.sizes), (facts.entities, facts.entities)
+    is_neighbour = scipy.sparse.csr_array((np.ones(len(anchors), bool), (anchors, facts.answer)), size).astype(
+        np.float64
+    )
+    return is_neighbour @ np.nan_to_num(numbers), is_neighbour @ np.isfinite(numbers).astype(np.float64)
+
+
+def _with_means(own: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.hstack([own, np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)], dtype=np.float32)
+
+
+def with_neighbours(facts: Facts, numbers: np.ndarray) -> np.ndarray:
+    """`[entities, 2 · attributes]`: each entity's own values, and then the means of its neighbours'."""
+    return _with_means(numbers, *_around(facts, numbers))
 
 
 class Differences(NamedTuple):
@@ -29,16 +53,24 @@ class Differences(NamedTuple):
         """`numbers` is `[entities, attributes]`, with NaN for a missing value."""
         shape, rng = (facts.relations, PAIRS, 2), np.random.default_rng(0)
         found = cls(np.full(shape, -1, np.int32), np.ones(shape, np.float32), np.ones(shape, np.float32))
-        shuffled = rng.permutation(facts.triples)
+        shuffled, (sums, counts) = rng.permutation(facts.triples), _around(facts, numbers)
+
+        def apart(entities: np.ndarray, partners: np.ndarray) -> np.ndarray:
+            """As `with_neighbours` would give them if these triples were hidden."""
+            theirs = numbers[partners]
+            return _with_means(
+                numbers[entities], sums[entities] - np.nan_to_num(theirs), counts[entities] - np.isfinite(theirs)
+            )
+
         for rows in triples.groups(shuffled[:, 1]):
             head, relation, tail = shuffled[rows[:_SAMPLE]].T
-            for place, pair in enumerate(_telling_pairs(numbers[head], numbers[tail], rng)[:PAIRS]):
+            for place, pair in enumerate(_telling_pairs(apart(head, tail), apart(tail, head), rng)[:PAIRS]):
                 for table, value in zip(found, pair, strict=True):
                     table[relation[0], place] = value
         return found
 
     def odds(self, numbers: np.ndarray, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
-        """`[..., PAIRS]`: the log odds that each difference gives for the triple, and 0 where a number is missing."""
+        """`[..., PAIRS]`: the log odds that each difference gives for the triple, or 0. `numbers` are `with_neighbours`."""
         attributes = self.attributes[relations]
         gaps = numbers[tails[..., None], attributes[..., 1]] - numbers[heads[..., None], attributes[..., 0]]
         odds = _log_density(gaps, self.usual[relations]) - _log_density(gaps, self.chance[relations])
@@ -48,7 +80,16 @@ class Differences(NamedTuple):
 def _telling_pairs(heads: np.ndarray, tails: np.ndarray, rng: np.random.Generator) -> list[tuple]:
     """The best first, each as (attributes, usual, chance)."""
     both = np.isfinite(heads).T.astype(np.float32) @ np.isfinite(tails).astype(np.float32)
-    commonest = np.argsort(-both, axis=None, kind="stable")[:64]
+    own = len(both) // 2
+    first_end, second_end = np.indices(both.shape)
+    is_own = (first_end < own) & (second_end < own)
+    is_alike = ~is_own & (first_end % own == second_end % own)
+    commonest = np.concatenate(
+        [
+            top(np.where(kept, both, -np.inf).ravel(), count)
+            for kept, count in ((is_own, _TRIED_OWN), (is_alike, _TRIED_AROUND))
+        ]
+    )
     scored = []
     for pair in zip(*np.unravel_index(commonest[both.flat[commonest] >= _LEAST_TRIPLES], both.shape), strict=True):
         first, second = heads[:, pair[0]], tails[:, pair[1]]

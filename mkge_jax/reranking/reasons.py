@@ -31,7 +31,8 @@ class Wording:
     """Entities, facts and links by name. `names` may stand in for the graph's own."""
 
     def __init__(self, graph: Graph, attributes: Sequence[str], names: Sequence[str] = ()):
-        self._graph, self.attributes, self._names = graph, attributes, names or graph.names
+        self._graph, self._names = graph, names or graph.names
+        self.attributes = [*attributes, *(f"the neighbours' mean {name}" for name in attributes)]
 
     def entity(self, entity: int) -> str:
         return self._names[entity].split(", ")[0] or self._graph.entities[entity]
@@ -200,7 +201,7 @@ class _Case:
     def _numbers(self) -> list[str]:
         stage, numbers, relations = (
             self._answerer.stage,
-            self._answerer.knowledge.numbers,
+            self._answerer.numbers,
             self._answerer.facts.relations,
         )
         assert stage and stage.differences
