@@ -17,6 +17,7 @@ from mkge_jax.reranking.features import Features
 from mkge_jax.retrieval.candidates import Queries
 
 _ANSWERED, _UNANSWERED, _SCREENED = 5000, (600, 6000), 8
+_UNANSWERED_OF_NEWCOMERS, _NEWCOMER_EMPHASIS = 2000, 6.0
 _TOP, _STRIDE = 6, 12
 """Of each shortlist, the first few suggestions are counted, and of the rest every so many."""
 _KNOTS, _RIDGE, _RELATION_RIDGE, _ROUNDS = (0.03, 0.2, 0.5, 0.8, 0.97), 0.75, 2.0, 25
@@ -147,9 +148,10 @@ def suggestions(
     is_tested, is_new = answerer.is_tested_by(hidden), answerer.is_new
     only_new = is_new[hidden[:, ::2]].any(1).all()
     answers = Facts(hidden, known.entities, known.relations)
-    queries, query_weight = _sample(
-        answerer, calibration, answers, _UNANSWERED[0] if only_new else min(1500 + 25 * known.relations, _UNANSWERED[1])
-    )
+    most = _UNANSWERED_OF_NEWCOMERS if only_new else min(1500 + 25 * known.relations, _UNANSWERED[1])
+    # New entities are few, and each is a likely anchor of many queries.
+    emphasis = np.where(is_new, _NEWCOMER_EMPHASIS, 0.2 if only_new else 1) * is_tested
+    queries, query_weight = _sample(answerer, calibration, answers, emphasis, most)
     parts = []
     for rows in answerer.batches(queries):
         batch = queries.select(rows)
@@ -173,19 +175,21 @@ def suggestions(
     return Suggestions(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _sample(answerer: Answerer, calibration: Calibration, hidden: Facts, most: int) -> tuple[Queries, np.ndarray]:
+def _sample(
+    answerer: Answerer, calibration: Calibration, hidden: Facts, emphasis: np.ndarray, most: int
+) -> tuple[Queries, np.ndarray]:
     """Queries, and for how many each stands. Those without a hidden answer are drawn by how promising they look."""
     rng = np.random.default_rng(0)
     roles = calibration.roles(np.arange(hidden.relations))
     answered = rng.permutation(np.flatnonzero(np.isin(hidden.role, roles)))
-    wanted = int(np.clip(2 * len(answered), _UNANSWERED[0], most))
+    wanted = int(np.clip(4 * len(answered), _UNANSWERED[0], most))
 
     def needs() -> Iterator[tuple[int, np.ndarray]]:
         for role in roles.tolist():
             # Where few entities are most of the answers, a suggestion can be sure however unlikely the query.
             shares = answerer.affinities.of(int(hidden.opposite(role))).answers / (answerer.facts.counts[role] + 1)
             need = answerer.affinities.need(role, answerer.affinities.of(role)) + 1e-4
-            yield role, np.sqrt(need * (shares.max() + 0.02))
+            yield role, emphasis * np.sqrt(need * (shares.max() + 0.02))
 
     total = sum(float(need.sum()) for _, need in needs())
     drawn = []
@@ -234,6 +238,19 @@ def fit(calibration: Calibration, sample: Suggestions) -> Calibration:
         for_newcomers = _regression(Suggestions(*(array[has_newcomer] for array in sample)), knots, usual[0], relations)
     weights, offsets = (np.stack(pair).astype(np.float32) for pair in zip(usual, for_newcomers, strict=True))
     return calibration._replace(knots=knots, weights=weights, offsets=offsets)
+
+
+def held_to(calibration: Calibration, sample: Suggestions) -> Calibration:
+    """Shifts the confidence of pairs with a new entity, so that it adds up to the facts among them in this sample."""
+    own = Suggestions(*(array[sample.inputs[:, -1] > 0] for array in sample))
+    if not own.is_fact.any():
+        return calibration
+    logits, facts = scipy.special.logit(calibration(own.inputs, own.relations)), own.weight[own.is_fact].sum()
+    shifts = np.linspace(-5, 1, 61)
+    expected = np.array([own.weight @ scipy.special.expit(logits + shift) for shift in shifts])
+    weights = calibration.weights.copy()
+    weights[1, 0] += shifts[np.argmin(np.abs(expected - facts))]
+    return calibration._replace(weights=weights)
 
 
 def _regression(

@@ -142,7 +142,11 @@ def calibration(exercises: Sequence[Exercise], known: Facts) -> Calibration | No
         folds_of = functools.partial(_folds_of, Facts(hidden, known.entities, known.relations))
         samples.append(confidence.suggestions(answerer, directions, hidden, known, folds_of))
     sample = _joined(samples)
-    return confidence.fit(directions, sample) if len(sample.weight) else None
+    if not len(sample.weight):
+        return None
+    fitted = confidence.fit(directions, sample)
+    # Rehearsed entities lack all their triples. Any new entities that valid has show how many real ones lack.
+    return confidence.held_to(fitted, samples[0]) if len(samples) > 1 else fitted
 
 
 def _folds_of(hidden: Facts, queries: Queries) -> np.ndarray:

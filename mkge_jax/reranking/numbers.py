@@ -70,7 +70,7 @@ class Differences(NamedTuple):
         return found
 
     def odds(self, numbers: np.ndarray, heads: np.ndarray, relations: np.ndarray, tails: np.ndarray) -> np.ndarray:
-        """`[..., PAIRS]`: the log odds that each difference gives for the triple, or 0. `numbers` are `with_neighbours`."""
+        """`[..., PAIRS]`: each difference's log odds for the triple, or 0. `numbers` are `with_neighbours`."""
         attributes = self.attributes[relations]
         gaps = numbers[tails[..., None], attributes[..., 1]] - numbers[heads[..., None], attributes[..., 0]]
         odds = _log_density(gaps, self.usual[relations]) - _log_density(gaps, self.chance[relations])
