@@ -100,7 +100,7 @@ def test_the_logs_agree(shop_run):
 def test_help_shows_one_commands_flags_and_loads_nothing_heavy(mkge):
     for name in options.COMMANDS:
         text = mkge(name, "--help").out
-        assert f"mkge {name} --" in text and ("--top_k" in text) == (name == "predict")
+        assert f"mkge {name} --" in text and ("--top_k" in text) == (name in ("predict", "search"))
     script = "import sys, mkge_jax.main as m; m.run(['train', '-h']); assert not {'jax', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 

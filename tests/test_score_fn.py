@@ -86,7 +86,6 @@ def test_the_public_encoders_give_the_stored_views_and_have_gradients(model):
 
 def test_importing_has_no_side_effects():
     script = """
-import helpers
 import jax
 from absl import flags
 before = dict(jax.config.values)

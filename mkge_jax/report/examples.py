@@ -31,7 +31,7 @@ def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, 
         _outcomes(model, _sample(model, graph, split), split == "valid"), key=lambda outcome: outcome.rank
     )
     good = _varied([outcome for outcome in outcomes if outcome.rank <= max(outcomes[0].rank, 3)])
-    worst = _varied([outcome for outcome in reversed(outcomes) if outcome not in good and outcome.rank > 1])
+    worst = _varied([outcome for outcome in reversed(outcomes) if outcome not in good])
     asked, wording = np.array([outcome.triple for outcome in good]), reasons.Wording(model.graph, list(model.numbers))
     why = reasons.explain(model.measured, wording, Queries(asked[:, 0], asked[:, 1]), asked[:, 2])
 

@@ -45,6 +45,7 @@ class Affinities:
         self._is_linked = facts.degree > 0
         self._bearers = self._traits.T @ self._is_linked.astype(np.float32)
         self._queries_by_role = np.split(np.argsort(facts.role, kind="stable"), np.cumsum(facts.holders))
+        self._lacking_mass = functools.cache(self._plausibility_of_those_lacking)
         self.of = functools.lru_cache(max(_CACHED_VALUES // facts.entities, 4))(self._of)
 
     def _of(self, role: int) -> Affinity:
@@ -76,6 +77,13 @@ class Affinities:
                 target[rows] = source[entities[rows]]
         return result
 
+    def need_at(self, roles: np.ndarray, own: Affinity) -> np.ndarray:
+        """`need` for the result of `at`."""
+        result = np.zeros(own.share.shape, np.float32)
+        for rows in triples.groups(roles):
+            result[rows] = self.need(int(roles[rows[0]]), Affinity(*(array[rows] for array in own)))
+        return result
+
     def need(self, role: int, own: Affinity) -> np.ndarray:
         """Roughly how many answers in this role such entities are missing, were the data to grow by its own size.
 
@@ -88,15 +96,9 @@ class Affinities:
         first = np.minimum(only * _plausibility(own) / lacking, 4)
         return np.where(own.answers > 0, further * own.answers**0.8, first).astype(np.float32)
 
-    @functools.cached_property
-    def _masses(self) -> dict[int, float]:
-        return {}
-
-    def _lacking_mass(self, role: int) -> float:
-        if role not in self._masses:
-            everyone = self.of(role)
-            self._masses[role] = float(_plausibility(everyone)[everyone.answers == 0].sum()) + 1e-3
-        return self._masses[role]
+    def _plausibility_of_those_lacking(self, role: int) -> float:
+        everyone = self.of(role)
+        return float(_plausibility(everyone)[everyone.answers == 0].sum()) + 1e-3
 
 
 def _plausibility(affinity: Affinity) -> np.ndarray:

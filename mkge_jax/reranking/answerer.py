@@ -244,14 +244,23 @@ class Answerer:
         if self.stage:
             if self.stage.networks:
                 logits = self.logits(shortlist, self.lists(ranking, self.stage.features), folds)
-            else:  # Likeness to the anchor widens the shortlist, but only the networks could tell when it matters.
-                logits = logits - ranking.features["prior: pull"]
+            else:
+                logits = self._by_fixed_weights(ranking)
             logits = logits + np.float32(_MISFIT) * ranking.features["kind: misfit"]
         learned = shortlist.log_softmax(logits)
         if self.stage:
             self._write(ranking.scores, shortlist, np.maximum(learned, self._floors(ranking, self.stage)))
         verdict = {"verdict: log probability": learned, "verdict: logit": logits}
         return ranking._replace(features=ranking.features | verdict)
+
+    def _by_fixed_weights(self, ranking: Ranking) -> np.ndarray:
+        """The prior, lowered for a candidate that is unlikely to lack such a fact, as when it has the only one.
+
+        Likeness to the anchor widens the shortlist, but only the networks could tell when it matters, so it goes.
+        """
+        roles = self.facts.opposite(ranking.shortlist.queries.roles)
+        need = self.affinities.need_at(roles, self.affinities.at(roles, ranking.shortlist.candidates))
+        return ranking.prior - ranking.features["prior: pull"] + np.log(need.clip(0.01, 1))
 
     def _unconfirmed(self, ranking: Ranking, trust: np.ndarray) -> np.ndarray:
         """`[queries, places]`: the best confidence, times its rule's `trust`, among the rules that are likely."""

@@ -104,9 +104,6 @@ def of_counts(shortlist: Shortlist, facts: Facts, affinities: Affinities) -> Fea
     (anchors, roles), candidates = shortlist.queries, shortlist.candidates
     opposite = facts.opposite(roles)
     anchor, candidate = affinities.at(roles, anchors[:, None]), affinities.at(opposite, candidates)
-    need = np.zeros((len(anchors), 1), np.float32)
-    for rows in triples.groups(roles):
-        need[rows] = affinities.need(int(roles[rows[0]]), type(anchor)(*(array[rows] for array in anchor)))
     facts_of_role = facts.counts[roles, None] + 1
     return {
         "counts: times the answer": np.log1p(candidate.answers),
@@ -126,7 +123,7 @@ def of_counts(shortlist: Shortlist, facts: Facts, affinities: Affinities) -> Fea
         "query: degree": np.log1p(facts.degree[anchors, None]),
         "query: is new": facts.degree[anchors, None] == 0,
         "query: lift": anchor.lift,
-        "query: need": np.log(need + 1e-6),
+        "query: need": np.log(affinities.need_at(roles, anchor) + 1e-6),
         "query: facts of the relation": np.log(facts_of_role),
         "query: answers for each anchor": np.log(facts_of_role / (facts.holders[roles, None] + 1)),
         "query: anchors for each answer": np.log(facts_of_role / (facts.holders[opposite, None] + 1)),
