@@ -25,10 +25,11 @@ import mkge_jax
 STAGES, WARM_UP, ALONE = 10, 200, 500
 
 
-def requests(workdir: str, count: int) -> list[bytes]:
+def requests(workdir: str, count: int, side: str) -> list[bytes]:
     model, prepared = mkge_jax.load(workdir), []
     for number, (head, relation, tail) in enumerate(np.random.default_rng(0).permutation(model.known)[:count]):
-        end = {"tail": model.entities[tail]} if number % 2 else {"head": model.entities[head]}
+        asks_for_head = number % 2 if side == "both" else side == "head"
+        end = {"tail": model.entities[tail]} if asks_for_head else {"head": model.entities[head]}
         body = json.dumps({"relation": model.relations[relation], **end}).encode()
         prepared.append(
             b"POST /api/predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
@@ -84,10 +85,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--workdir", required=True)
     parser.add_argument("--requests", type=int, default=10_000, help="sent by the clients together")
+    parser.add_argument("--side", choices=["head", "tail", "both"], default="both", help="the end that is asked for")
     parser.add_argument("--clients", type=int, default=16)
     parser.add_argument("--seconds", type=float, default=200, help="after about this long, fewer requests are sent")
     flags = parser.parse_args()
-    questions = itertools.cycle(requests(flags.workdir, WARM_UP + ALONE + flags.requests))
+    questions = itertools.cycle(requests(flags.workdir, WARM_UP + ALONE + flags.requests, flags.side))
     command = [sys.executable, "-m", "mkge_jax.main", "serve", f"--workdir={flags.workdir}", "--port=0"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:

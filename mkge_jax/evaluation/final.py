@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from mkge_jax import progress
+from mkge_jax import parallel, progress
 from mkge_jax.graph import triples
 from mkge_jax.model.trained import Model
 from mkge_jax.reranking import fitting
@@ -24,17 +24,19 @@ def ranks(model: Model, asked: np.ndarray, was_fitted_on: bool = False) -> Ranks
     groups = triples.groups(known.key(anchor, role) * (fold.max() + 1) + fold)
     first = np.array([rows[0] for rows in groups])
     queries, result = Queries(anchor[first], role[first]), np.zeros((2, len(anchor)))
+
+    def rank_batch(batch: np.ndarray) -> int:
+        own = queries.select(batch)
+        scores = answerer.rank(own, folds=fold[first[batch]] if was_fitted_on else None).scores
+        others = known.answers(*own)
+        for place, query in enumerate(batch):
+            rows, start = groups[query], others.start[place]
+            result[:, rows] = of_query(scores[place], answer[rows], others.values[start : start + others.count[place]])
+        return len(batch)
+
     with progress.bar("Ranking", len(first), "query") as bar:
-        for batch in answerer.batches(queries):
-            own = queries.select(batch)
-            scores = answerer.rank(own, folds=fold[first[batch]] if was_fitted_on else None).scores
-            others = known.answers(*own)
-            for place, query in enumerate(batch):
-                rows, start = groups[query], others.start[place]
-                result[:, rows] = of_query(
-                    scores[place], answer[rows], others.values[start : start + others.count[place]]
-                )
-            bar.update(len(batch))
+        for count in parallel.ordered(rank_batch, answerer.batches(queries)):
+            bar.update(count)
     return _by_side(result)
 
 

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 import scipy.special
 
+from mkge_jax import parallel
 from mkge_jax.graph.facts import Facts
 from mkge_jax.reranking.answerer import Answerer, Ranking
 from mkge_jax.reranking.features import Features
@@ -152,8 +153,8 @@ def suggestions(
     # New entities are few, and each is a likely anchor of many queries.
     emphasis = np.where(is_new, _NEWCOMER_EMPHASIS, 0.2 if only_new else 1) * is_tested
     queries, query_weight = _sample(answerer, calibration, answers, emphasis, most)
-    parts = []
-    for rows in answerer.batches(queries):
+
+    def of_batch(rows: np.ndarray) -> tuple[np.ndarray, ...]:
         batch = queries.select(rows)
         ranking = answerer.rank(batch, folds=folds_of(batch))
         shortlist = ranking.shortlist
@@ -171,7 +172,9 @@ def suggestions(
         query, place = np.nonzero(is_suggestion & (is_sure | ((rank + rows[:, None]) % _STRIDE == 0)))
         weight = query_weight[rows[query]] * np.where(is_sure[query, place], 1, _STRIDE)
         relations, floor = batch.roles[query] % known.relations, answerer.least_confidence(ranking)[query, place]
-        parts.append((inputs_of(ranking.features, query, place), relations, is_fact[query, place], weight, floor))
+        return (inputs_of(ranking.features, query, place), relations, is_fact[query, place], weight, floor)
+
+    parts = parallel.ordered(of_batch, answerer.batches(queries))
     return Suggestions(*map(np.concatenate, zip(*parts, strict=True)))
 
 

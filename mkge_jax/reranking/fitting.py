@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from mkge_jax import parallel
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.reranking import confidence, network
@@ -120,7 +121,8 @@ def _batches(exercise: Exercise, known: Facts) -> Iterator[tuple[list[str], netw
     queries = Queries(*np.divmod(keys, known.roles))
     triples_of = [rows[:_TRIPLES_PER_QUERY] for rows in triples.groups(query_of)]
     is_tested = answerer.is_tested_by(exercise.hidden)
-    for rows in answerer.batches(queries):
+
+    def of_batch(rows: np.ndarray) -> tuple[list[str], network.Lists, network.Examples]:
         ranking = answerer.retrieve(queries.select(rows))
         shortlist, names = ranking.shortlist, list(ranking.features)
         own = np.concatenate([triples_of[row] for row in rows])
@@ -132,7 +134,9 @@ def _batches(exercise: Exercise, known: Facts) -> Iterator[tuple[list[str], netw
         rivals = (shortlist.listed & ~is_known & is_tested[shortlist.candidates])[query] | is_answer
         used, renumbered = triples.numbered(query)
         lists = jax.tree.map(functools.partial(np.take, indices=used, axis=0), answerer.lists(ranking, names))
-        yield names, lists, network.Examples(renumbered, is_answer.argmax(1), rivals, folds[own])
+        return names, lists, network.Examples(renumbered, is_answer.argmax(1), rivals, folds[own])
+
+    return parallel.ordered(of_batch, answerer.batches(queries))
 
 
 def calibration(exercises: Sequence[Exercise], known: Facts) -> Calibration | None:

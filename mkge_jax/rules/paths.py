@@ -5,11 +5,13 @@ paths first and only so many, so its work for one query is bounded whatever hubs
 entity twice, so a triple is never evidence for itself.
 """
 
+import functools
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from mkge_jax import parallel
 from mkge_jax.graph import triples
 from mkge_jax.progress import log
 from mkge_jax.rules.links import Links, type_of
@@ -162,7 +164,7 @@ def mine(links: Links, types: int, trained: np.ndarray) -> PathRules:
     per_role = int(np.clip(_MINED_QUERIES // facts.roles, *_MINED_PER_ROLE))
     shuffled = np.random.default_rng(0).permutation(len(facts.role))
     samples = [shuffled[rows[:per_role]] for rows in triples.groups(facts.role[shuffled])]
-    found = [_count(walker, links, queries) for queries in _joined(samples)]
+    found = list(parallel.ordered(functools.partial(_count, walker, links), _joined(samples)))
     bodies, confidence, support = (np.concatenate([np.zeros(0, int), *(part[i] for part in found)]) for i in range(3))
 
     beginnings = [bodies // (types + 1), bodies // (types + 1) ** 2]
