@@ -1,4 +1,4 @@
-"""Files that users have stored must open in every later release. Never regenerate `format1`."""
+"""Files that users have stored must open in every later release. Never regenerate the samples."""
 
 import json
 import shutil
@@ -8,7 +8,7 @@ import numpy as np
 
 import mkge_jax
 
-FORMAT1 = helpers.ROOT / "tests/format1"
+FORMAT1, FORMAT2 = helpers.ROOT / "tests/format1", helpers.ROOT / "tests/format2"
 
 
 def test_a_model_of_format_1_gives_the_scores_that_it_gave_when_it_was_saved():
@@ -28,3 +28,29 @@ def test_a_checkpoint_of_format_1_resumes(tmp_path):
     saved = [json.loads(line)["loss"] for line in (FORMAT1 / "run/log.jsonl").read_text().splitlines()]
     assert losses[:-1] == saved and losses[-1] < min(saved[:2])
     assert mkge_jax.load(workdir).entities[-1] == "added"
+
+
+def test_format_1_gains_the_second_stage_when_its_command_is_repeated_and_loses_no_accuracy(mkge, tmp_path):
+    """Today's defaults differ from that run's settings, which it keeps."""
+    workdir = shutil.copytree(FORMAT1 / "run", tmp_path / "run")
+    earlier = mkge_jax.load(workdir)
+    assert mkge_jax.predict(earlier, "item0", "is_a")[0].confidence is None
+    assert "Resuming from epoch 4" in mkge(f"--data={FORMAT1}/data", f"--workdir={workdir}").err
+    model = mkge_jax.load(workdir)
+    np.testing.assert_allclose(model.main_table, earlier.main_table, atol=1e-5)
+    assert model.stage and mkge_jax.predict(model, "item0", "is_a")[0].confidence is not None
+    before, after = (
+        mkge_jax.evaluate(own)["link_prediction"]["default"]["filtered"]["mrr"] for own in (earlier, model)
+    )
+    assert after >= before
+
+
+def test_a_model_of_format_2_gives_the_answers_that_it_gave_when_it_was_saved():
+    model, saved = mkge_jax.load(FORMAT2), json.loads((FORMAT2 / "answers.json").read_text())
+    assert model.stage.newcomer_networks and model.stage.differences
+    for query, answers in saved:
+        found = mkge_jax.predict(model, *query, top_k=3)
+        assert [[a.head, a.relation, a.tail] for a in found] == [answer[:3] for answer in answers]
+        np.testing.assert_allclose(
+            [[a.score, a.confidence] for a in found], [answer[3:] for answer in answers], atol=2e-3
+        )

@@ -101,7 +101,7 @@ class Answerer:
 
     def has_many_newcomers(self, hidden: np.ndarray) -> bool:
         """Whether these triples show what becomes of entities without stated facts."""
-        return np.count_nonzero(self.is_new[hidden[:, ::2]].any(1)) >= _MANY_NEWCOMERS
+        return int(self.is_new[hidden[:, ::2]].any(1).sum()) >= _MANY_NEWCOMERS
 
     def is_tested_by(self, hidden: np.ndarray) -> np.ndarray:
         """`bool[entities]`. A split with few new entities says nothing about the new entities that it lacks."""

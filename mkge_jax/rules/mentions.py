@@ -8,6 +8,7 @@ import array
 import collections
 import functools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -40,16 +41,16 @@ class _Index:
     """The entities that bear each key: the trained ones, and then the others."""
 
     def __init__(self, keys: Sequence[set], trained: np.ndarray):
-        trained_bearers: dict[object, list[int]] = collections.defaultdict(list)
-        other_bearers: dict[object, list[int]] = collections.defaultdict(list)
+        trained_bearers: dict[Any, list[int]] = collections.defaultdict(list)
+        other_bearers: dict[Any, list[int]] = collections.defaultdict(list)
         for entity, (own, is_trained) in enumerate(zip(keys, trained.tolist(), strict=True)):
             for key in own:
                 (trained_bearers if is_trained else other_bearers)[key].append(entity)
         self.bearers = {key: own for key, own in trained_bearers.items() if len(own) <= _MAX_BEARERS}
         self.trained_keys = set(self.bearers)
-        for key, own in other_bearers.items():
-            if len(own) <= _MAX_BEARERS:
-                self.bearers[key] = self.bearers.get(key, []) + own
+        for key, others in other_bearers.items():
+            if len(others) <= _MAX_BEARERS:
+                self.bearers[key] = self.bearers.get(key, []) + others
 
     def __getitem__(self, key: object) -> list[int]:
         return self.bearers.get(key, [])
