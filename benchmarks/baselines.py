@@ -3,8 +3,8 @@
     python benchmarks/baselines.py runs/wn9-text-only runs/picture-only
 
 Each workdir holds a run with --unseen. A baseline gives each new entity a distribution over the answers of each role.
-Asked for the new entity, it ranks by that same probability, with all trained entities last. Its one setting is chosen
-on trained entities that it was not fitted on.
+Asked for the new entity, it ranks by that same probability, with all trained entities last. The model is given that
+help too, and is also shown without it. A baseline's one setting is chosen on trained entities that it was not fitted on.
 """
 
 import sys
@@ -17,6 +17,7 @@ from sklearn.linear_model import LogisticRegression
 import mkge_jax
 from mkge_jax.evaluation import final
 from mkge_jax.graph import triples
+from mkge_jax.retrieval.candidates import Queries
 
 Baseline = Callable[[np.ndarray, np.ndarray, np.ndarray, float], np.ndarray]
 """`[asked, classes]`, from the features and the class of each fact, the features asked about, and a setting."""
@@ -31,7 +32,7 @@ def neighbours(features: np.ndarray, classes: np.ndarray, asked: np.ndarray, sha
 def regression(features: np.ndarray, classes: np.ndarray, asked: np.ndarray, inverse_penalty: float) -> np.ndarray:
     if classes.max() == 0:
         return np.ones((len(asked), 1))
-    return LogisticRegression(C=inverse_penalty, max_iter=40).fit(features, classes).predict_proba(asked)
+    return LogisticRegression(C=inverse_penalty, max_iter=100).fit(features, classes).predict_proba(asked)
 
 
 BASELINES = {"nearest neighbours": (neighbours, (10, 20, 40)), "logistic regression": (regression, (10, 100))}
@@ -65,6 +66,18 @@ def mrr(
     return float(np.mean(reciprocal_ranks))
 
 
+def helped(model: mkge_jax.Model, test: np.ndarray) -> float:
+    known, answerer, reciprocal_ranks = model.known_index, model.measured, []
+    anchors, roles, answers = triples.by_role(test, known.relations).T
+    for rows in answerer.batches(Queries(anchors, roles)):
+        for row, scores in zip(rows, answerer.rank(Queries(anchors[rows], roles[rows])).scores, strict=True):
+            if answerer.is_new[answers[row]]:
+                scores[~answerer.is_new] = -np.inf
+            others = known.answers(anchors[row, None], roles[row, None]).pairs()[1]
+            reciprocal_ranks.append(1 / final.of_query(scores, answers[row, None], others)[1, 0])
+    return float(np.mean(reciprocal_ranks))
+
+
 def compare(workdir: str) -> dict[str, float]:
     model = mkge_jax.load(workdir)
     train, test, trained = model.graph.train, model.graph.test, model.graph.trained
@@ -78,6 +91,7 @@ def compare(workdir: str) -> dict[str, float]:
     tried = tried[(triples.occurring(fitted, len(trained)) | is_tried)[tried[:, ::2]].all(1)]
     test = test[(trained | features.any(1))[test[:, ::2]].all(1)]
     figures = {"mkge_jax": mkge_jax.evaluate(model)["link_prediction"]["default"]["filtered"]["mrr"]}
+    figures["with the same help"] = helped(model, test)
     for name, (baseline, settings) in BASELINES.items():
         best = max(settings, key=lambda setting: mrr(model, features, fitted, tried, baseline, setting))
         figures[name] = mrr(model, features, train, test, baseline, best)
@@ -85,6 +99,6 @@ def compare(workdir: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    print(f"| | mkge_jax | {' | '.join(BASELINES)} |\n|---|--:|--:|--:|")
+    print(f"| | mkge_jax | with the same help | {' | '.join(BASELINES)} |\n|---|--:|--:|--:|--:|")
     for workdir in sys.argv[1:]:
         print(f"| {workdir} | {' | '.join(f'{value:.3f}' for value in compare(workdir).values())} |", flush=True)

@@ -23,6 +23,7 @@ from mkge_jax.rules.links import CROWDS, type_of
 MAX_TRIPLES, LEAST_EXAMPLES = 20_000, 200
 _TRIPLES_PER_QUERY = 50
 _NEWCOMER_ODDS, _SAMPLED_QUERIES = -1.5, 1000
+_WORTH_OVERRULING = 0.02
 _FAITH = 5.0
 """The number of suggestions that a rule's confidence among training triples is worth on validation."""
 
@@ -34,15 +35,19 @@ def fold_of(facts: np.ndarray) -> np.ndarray:
     return ((mixed >> np.uint64(40)) % np.uint64(network.FOLDS)).astype(np.int32)
 
 
-def unconfirmed(evidence: Evidence, valid: np.ndarray, known: Facts) -> np.ndarray:
-    """See `SecondStage.unconfirmed`. The more suggestions validation denies, the less confidence is left."""
+def unconfirmed(evidence: Evidence, valid: np.ndarray, known: Facts, least: float = LIKELY) -> np.ndarray:
+    """See `SecondStage.unconfirmed`. The more suggestions validation denies, the less confidence is left.
+
+    Args:
+        least: rules below this confidence are not looked at.
+    """
     links, rules = evidence.links, evidence.rules
     role, kind = rules.roles_and_kinds()
     trust = np.zeros(len(role), np.float32)
     hidden = Facts(valid, known.entities, known.relations)
     anchors, link_type = links.anchors(), type_of(links.kind)
     by_type = {int(link_type[rows[0]]): rows for rows in triples.groups(link_type)}
-    is_likely = (rules.confidence.max(1) >= LIKELY) & (type_of(kind) != role)
+    is_likely = (rules.confidence.max(1) >= least) & (type_of(kind) != role)
     for first in triples.numbered(one_step.key(role, type_of(kind) * CROWDS)[is_likely])[0].tolist():
         own = np.flatnonzero((rules.keys >= first) & (rules.keys < first + CROWDS))
         rows = by_type.get(int(type_of(kind[own[0]])), np.zeros(0, int))
@@ -50,6 +55,14 @@ def unconfirmed(evidence: Evidence, valid: np.ndarray, known: Facts) -> np.ndarr
         if not hidden.contains(*suggested).any():
             trust[own] = _FAITH / (_FAITH + np.sum(~known.contains(*suggested)))
     return trust
+
+
+def overruled(evidence: Evidence, valid: np.ndarray, known: Facts) -> Evidence:
+    """For `--trust_split`: the rules with just the confidence that validation leaves them."""
+    rules, left = evidence.rules, unconfirmed(evidence, valid, known, least=_WORTH_OVERRULING)
+    confidence = np.where(left[:, None] > 0, rules.confidence * left[:, None], rules.confidence)
+    weight = rules.bonus.max() / one_step.worth(rules.confidence.max())
+    return Evidence(rules._replace(confidence=confidence, bonus=weight * one_step.worth(confidence)), evidence.links)
 
 
 class Exercise(NamedTuple):

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from mkge_jax.config import Config
+from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import Graph
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import log
@@ -34,7 +35,10 @@ def one_step_rules(config: Config, graph: Graph, text_links: np.ndarray) -> Evid
     if not config.evidence:
         return None
     found = Links(graph.train, text_links, len(graph.entities), len(graph.relations))
-    return Evidence(one_step.mine(found, graph.trained, config.evidence), found)
+    evidence = Evidence(one_step.mine(found, graph.trained, config.evidence), found)
+    if not config.trust_split:
+        return evidence
+    return fitting.overruled(evidence, graph.valid, Facts(graph.triples, len(graph.entities), len(graph.relations)))
 
 
 def with_evidence(model: Model, evidence: Evidence | None, text_links: np.ndarray) -> Model:
