@@ -81,7 +81,7 @@ def train(
     def completed(model: Model) -> Model:
         captions = {modality.name: modality.captions(graph, context) for modality in model.encoders.modalities}
         found = {name: own for name, own in captions.items() if own is not None}
-        return stages.completed(model.but(keep=["vectors", "tables", "evidence"], captions=found))
+        return stages.completed(model.but(captions=found))
 
     def measured(model: Model) -> dict[str, Any] | None:
         return evaluate(model, split, mesh, ranker) if split and len(model.splits[split]) else None

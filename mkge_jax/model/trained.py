@@ -34,6 +34,9 @@ from mkge_jax.settings import STRUCTURE
 SINGLE_VIEWS = {"SR": STRUCTURE, "TR": "text", "IR": "image"}
 MIXED_VIEWS = {"STR": "text", "SIR": "image"}
 """The views of the paper's tables."""
+_AFTER_THE_VECTORS = {"captions", "mix", "rules", "text_links", "stage", "calibration"}
+_OF_THE_VECTORS = ("vectors", "tables", "main_table", "likenesses", "numbers", "known", "known_index")
+"""Fields that are set once the vectors are trained, and cached properties that do not depend on those."""
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -252,8 +255,16 @@ class Model:
         false = self.graph.false_triples.get("train", np.zeros((0, 3), np.int32))
         return Facts(false, len(self.entities), len(self.relations))
 
-    def but(self, keep: Sequence[str] = (), **changes: Any) -> "Model":
-        """`dataclasses.replace`, which also carries over the computed properties named in `keep`."""
+    def but(self, **changes: Any) -> "Model":
+        """`dataclasses.replace`, which spares computing again the tables that the changes leave as they are."""
         changed = dataclasses.replace(self, **changes)
-        vars(changed).update({name: vars(self)[name] for name in keep if name in vars(self)})
+        if changes.keys() <= _AFTER_THE_VECTORS:
+            kept = _OF_THE_VECTORS if changes.keys() & {"rules", "text_links"} else (*_OF_THE_VECTORS, "evidence")
+            vars(changed).update({name: vars(self)[name] for name in kept if name in vars(self)})
+        return changed
+
+    def with_evidence(self, evidence: Evidence | None, text_links: np.ndarray) -> "Model":
+        """The model with these one-step rules, whose links are those of its training triples and `text_links`."""
+        changed = self.but(rules=evidence and evidence.rules, text_links=text_links)
+        vars(changed)["evidence"] = evidence
         return changed

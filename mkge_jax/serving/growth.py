@@ -77,7 +77,7 @@ def place(model: Model, newcomers: Graph, feature_dir: files.PathLike | None, de
     is_placed = np.any([view.present[len(model.entities) :] for view in larger.own_views.values()], axis=0)
     if not is_placed.all():
         lost = [label for label, placed in zip(labels, is_placed, strict=True) if not placed]
-        ready = [name for name, encoder in model.identities.items() if encoder.name == choice.READY_MADE]
+        ready = _ready_made(model)
         why = f" Its {' and '.join(ready)} features were ready-made, so it has no encoder for those." if ready else ""
         raise UserError(
             f"Nothing places {some(lost)}: no picture, word or number that this model can use "
@@ -98,14 +98,15 @@ def apply(model: Model, changes: Graph, context: Context, mines_again: bool = Tr
         if name in captions:
             new_captions = modality.captions(described, context) or Inputs.absent(len(entities))
             captions[name] = captions[name].overlaid(entities, new_captions, count)
-    for name in sorted(set(changes.modalities) - {STRUCTURE}):
-        if name not in inputs or (
-            name in model.identities
-            and model.identities[name].name == choice.READY_MADE
-            and name not in changes.features
-        ):
+    unreadable = set(_ready_made(model)) - changes.features.keys()
+    for name in changes.modalities:
+        if name != STRUCTURE and (name not in inputs or name in unreadable):
             log.info("The model has no encoder for the new %s inputs, so they give no vectors.", name)
     return _grown(model, graph, inputs, captions, mines_again)
+
+
+def _ready_made(model: Model) -> list[str]:
+    return [name for name, encoder in model.identities.items() if encoder.name == choice.READY_MADE]
 
 
 def _check_width(model: Model, name: str, new: Inputs) -> None:
@@ -144,18 +145,15 @@ def _grown(model: Model, graph: Graph, inputs: ByModality, captions: ByModality,
     )
     added = graph.train[~triples.contains(before.train, graph.train)]
     withdrawn = before.train[~triples.contains(graph.train, before.train)]
-    if len(added) or len(withdrawn) or len(graph.relations) > len(before.relations):
+    has_other_facts = len(added) + len(withdrawn) > 0 or len(graph.relations) > len(before.relations)
+    if has_other_facts:
         from mkge_jax.training import refit
 
         grown = refit.adjusted(grown, added, withdrawn, len(before.relations))
     if model.tuned:
         grown = _with_tuning(grown, model)
     old = len(before.entities)
-    same_old_texts = list(graph.names[:old]) == list(before.names) and list(graph.descriptions[:old]) == list(
-        before.descriptions
-    )
-    has_new_facts = len(added) or len(withdrawn) or len(graph.relations) > len(before.relations)
-    return _with_rules(grown, old, mines_again and bool(has_new_facts or not same_old_texts))
+    return _with_rules(grown, old, mines_again and (has_other_facts or graph.texts[:old] != before.texts))
 
 
 def _differs(before: Inputs, after: Inputs) -> np.ndarray:
@@ -185,6 +183,4 @@ def _with_rules(model: Model, first_new: int, mines_again: bool) -> Model:
     if model.calibration is None:  # A model of format 1, or one that has only now got valid triples.
         return stages.completed(model)
     stage = model.stage and model.stage.for_relations(len(model.relations))
-    return model.but(
-        keep=["evidence", "vectors"], stage=stage, calibration=model.calibration.for_relations(model.known_index)
-    )
+    return model.but(stage=stage, calibration=model.calibration.for_relations(model.known_index))

@@ -88,9 +88,9 @@ class Fitting:
         outcome = loop.Loop(self.problem, config, mesh, validate if validation else None, checkpoints, on_save).run()
         model = self.model(outcome.params)
         if validation:
-            model = model.but(keep=["vectors", "tables"], mix=validation.mix(model))
+            model = model.but(mix=validation.mix(model))
             evidence = evidence and validation.weighed(model.vectors, evidence)
-        return stages.with_evidence(model, evidence, text_links), outcome
+        return model.with_evidence(evidence, text_links), outcome
 
 
 def _usable(inputs: Mapping[Modality, Inputs], trained: np.ndarray) -> dict[Modality, Inputs]:

@@ -18,8 +18,6 @@ from mkge_jax.rules.evidence import Evidence
 from mkge_jax.rules.links import Links
 from mkge_jax.training import rehearsal
 
-_OF_THE_FIRST_STAGE = ("vectors", "tables", "main_table", "likenesses", "numbers", "known", "known_index")
-
 
 def text_links(config: Config, graph: Graph, first_new: int = 0) -> np.ndarray:
     """The mentions, if the model has rules and reads text. `mentions.of` explains `first_new`."""
@@ -39,12 +37,6 @@ def one_step_rules(config: Config, graph: Graph, text_links: np.ndarray) -> Evid
     if not config.trust_split:
         return evidence
     return fitting.overruled(evidence, graph.valid, Facts(graph.triples, len(graph.entities), len(graph.relations)))
-
-
-def with_evidence(model: Model, evidence: Evidence | None, text_links: np.ndarray) -> Model:
-    model = model.but(keep=_OF_THE_FIRST_STAGE, rules=evidence and evidence.rules, text_links=text_links)
-    vars(model)["evidence"] = evidence
-    return model
 
 
 def mined(model: Model, evidence: Evidence) -> SecondStage:
@@ -68,7 +60,7 @@ def completed(model: Model) -> Model:
         stage = mined(model, model.evidence)
     is_validated = config.eval_every > 0 and len(graph.valid) > 0
     if not is_validated:
-        return model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage)
+        return model.but(stage=stage)
     exercises = [_exercise(model, stage, graph.valid)]
     if stage:
         if not exercises[0].answerer.has_many_newcomers(graph.valid) and (
@@ -80,7 +72,7 @@ def completed(model: Model) -> Model:
         if not stage.networks:
             log.info("There are too few valid triples to learn from, so vectors and rules count by fixed weights.")
     calibration = fitting.calibration(exercises, model.known_index)
-    model = model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage, calibration=calibration)
+    model = model.but(stage=stage, calibration=calibration)
     vars(model)["measured"] = exercises[0].answerer
     return model
 
@@ -96,11 +88,11 @@ def remined(model: Model) -> Model:
     if model.rules is not None:  # The weight that validation chose.
         weight = model.rules.bonus.max() / one_step.worth(np.ones(()))
         config = dataclasses.replace(config, evidence=max(float(weight), 1e-9))
-    model = with_evidence(model, one_step_rules(config, graph, mentioned), mentioned)
+    model = model.with_evidence(one_step_rules(config, graph, mentioned), mentioned)
     if not earlier or not model.evidence:
         return model
     fresh = mined(model, model.evidence)
     stage = dataclasses.replace(
         earlier, paths=fresh.paths, differences=fresh.differences, unconfirmed=fresh.unconfirmed
     )
-    return model.but(keep=[*_OF_THE_FIRST_STAGE, "evidence"], stage=stage)
+    return model.but(stage=stage)
