@@ -3,8 +3,8 @@
     python benchmarks/baselines.py runs/wn9-text-only runs/picture-only
 
 Each workdir holds a run with --unseen. A baseline gives each new entity a distribution over the answers of each role.
-Asked for the new entity, it ranks by that same probability, with all trained entities last. The model is given that
-help too, and is also shown without it. A baseline's one setting is chosen on trained entities that it was not fitted on.
+Asked for the new entity, it ranks by that same probability, with all trained entities last. The model is given
+that help too, and is also shown without it. A baseline's setting is chosen on trained entities that it has not seen.
 """
 
 import sys

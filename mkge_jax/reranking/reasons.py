@@ -21,9 +21,9 @@ _LEAST_CONFIDENCE = 0.01
 _RULE_GROUPS = ("link", "mention", "paths")
 _SPACES = {"fused": "overall", "text": "in text", "image": "in pictures"}
 _MENTIONS = {
-    mentions.SAME_NAME: "{} has the same name as {}",
-    mentions.ENDS_IN_NAME: "the name of {} ends in that of {}",
-    mentions.SAME_STEM: "the name of {} begins like that of {}",
+    mentions.SAME_NAME: "{} shares a name with {}",
+    mentions.ENDS_IN_NAME: "a name of {} ends in one of {}",
+    mentions.SAME_STEM: "a name of {} begins like one of {}",
 }
 
 
@@ -48,7 +48,7 @@ class Wording:
         direction, sort = divmod(link_type - 2 * relations, mentions.SORTS)
         if direction > 1:
             return "{} and {} share neighbours".format(*ends)
-        return _MENTIONS.get(sort, "the description of {} mentions {}").format(*(reversed(ends) if direction else ends))
+        return _MENTIONS.get(sort, "the description of {} has a name of {}").format(*(reversed(ends) if direction else ends))
 
 
 def explain(answerer: Answerer, wording: Wording, queries: Queries, answers: np.ndarray) -> list[tuple[str, ...]]:
