@@ -48,7 +48,9 @@ class Wording:
         direction, sort = divmod(link_type - 2 * relations, mentions.SORTS)
         if direction > 1:
             return "{} and {} share neighbours".format(*ends)
-        return _MENTIONS.get(sort, "the description of {} has a name of {}").format(*(reversed(ends) if direction else ends))
+        return _MENTIONS.get(sort, "the description of {} has a name of {}").format(
+            *(reversed(ends) if direction else ends)
+        )
 
 
 def explain(answerer: Answerer, wording: Wording, queries: Queries, answers: np.ndarray) -> list[tuple[str, ...]]:
