@@ -21,7 +21,8 @@ import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.pretrained import alexnet, bert, dinov2, frozen, packing, siglip
 from mkge_jax.pretrained.transformer import Layout
-from mkge_jax.retrieval import counting, kernel, ranking
+from mkge_jax.reranking import features, likeness, network
+from mkge_jax.retrieval import candidates, counting, kernel, ranking
 from mkge_jax.training import state, step
 
 pytestmark = pytest.mark.skipif(
@@ -158,6 +159,32 @@ def test_score_all_needs_little_beside_its_result(preset):
     ids = gpus.array(mesh, (1024,), np.int32)
     program = gpus.compiled(jax.jit(mkge_jax.score_all), params_on(mesh, preset, sharding.WHOLE), ids, ids)
     assert temporary(program) < 2.5 * program.memory_analysis().output_size_in_bytes / MIB
+
+
+@pytest.mark.parametrize("card", ["H100", "A100"])
+@pytest.mark.parametrize("preset", SCORES)
+def test_the_programs_that_answer(preset, card):
+    """They use one device. The paper's model needs only the first, for its confidence."""
+    mesh = gpus.mesh(card, 1)
+    params, array = params_on(mesh, preset, sharding.WHOLE), functools.partial(gpus.array, mesh)
+    table, pull, ids = array((ENTITIES, 128)), array((ENTITIES,)), array((64,), np.int32)
+    spaces = {"text": candidates.Space(table, table, pull, pull)} if preset == "accurate" else {}
+    queries = ids, ids, array((64,), bool)
+    programs = [gpus.compiled(candidates._score, params, spaces, *queries)]
+    if preset == "accurate":
+        tables = features.PairTables(params.views["fused"], {"text": table})
+        peers = likeness.Peers(array((64, 101, likeness.PEERS), np.int32), array((64, likeness.PEERS), np.int32))
+        cosines, listed = programs[0].out_info[-1], array((64, 101), np.int32)
+        programs.append(gpus.compiled(features._on_device, params, spaces, tables, cosines, queries, listed, peers))
+        weights = mkge_jax.load(helpers.ROOT / "tests/format2").stage.networks
+        pairs = array((64, 101, weights["centre"].shape[1]), np.float16)
+        lists = network.Lists(pairs, array((64, 101)), array((64, 101), bool), *queries[1:])
+        programs.append(gpus.compiled(network.logits, gpus.placed(weights, mesh), lists))
+        one = jax.tree.map(lambda stacked: stacked[0], weights)
+        start = gpus.placed((one, jax.eval_shape(network._optimizer().init, one), one), mesh)
+        examples, batches = network.Examples(ids, ids, array((64, 101), bool), ids), array((100, 32), np.int32)
+        programs.append(gpus.compiled(network._round, start, lists, examples, batches, batches))
+    assert max(map(temporary, programs)) < 256
 
 
 # The real widths and one device's real batch. One block stands for its repeats, and a second for a last that differs.

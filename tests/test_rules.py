@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from mkge_jax.evaluation import validation
 from mkge_jax.graph.facts import usual_loops
 from mkge_jax.rules import links, mentions, one_step, paths
 from mkge_jax.rules.evidence import BARRED, Evidence
@@ -140,3 +141,10 @@ def test_walks_and_path_confidence_match_brute_force(seed):
     assert mined == pytest.approx(
         {body: hits[body] / (tries[body] + 3) for body in hits if len(anchors[body]) > 1}, rel=1e-5
     )
+
+
+def test_validation_takes_few_triples_of_a_hub():
+    spokes = np.arange(100, 5100)
+    known = np.concatenate([PAIRS, np.stack([np.full_like(spokes, 99), spokes % 2, spokes], axis=1)])
+    sample = validation.sample(known[:1040], known)
+    assert (np.sum(sample[:, 0] == 99), len(sample)) == (20, 60)

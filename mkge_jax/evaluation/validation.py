@@ -20,15 +20,19 @@ _MIXES = (0.5, 0.3, 0.7, 0.1, 0.9)
 _RULE_FACTORS = (1.5, 0.5, 0.25, 0.0)
 
 
+def sample(valid: np.ndarray, known: np.ndarray) -> np.ndarray:
+    shuffled = np.random.default_rng(0).permutation(valid)
+    is_hub, kept = np.bincount(known[:, ::2].ravel()) > _HUB, np.ones(len(shuffled), bool)
+    for ends in (shuffled[:, 0], shuffled[:, 2]):
+        at_hub = np.flatnonzero(is_hub[ends])
+        for rows in triples.groups(ends[at_hub]):
+            kept[at_hub[rows[_TRIPLES_PER_HUB:]]] = False
+    return shuffled[kept][:MAX_TRIPLES]
+
+
 class Validation:
     def __init__(self, valid: np.ndarray, known: np.ndarray, mesh: Mesh, ranker: str = "auto"):
-        sample = np.random.default_rng(0).permutation(valid)
-        is_hub, kept = np.bincount(known[:, ::2].ravel()) > _HUB, np.ones(len(sample), bool)
-        for ends in (sample[:, 0], sample[:, 2]):
-            at_hub = np.flatnonzero(is_hub[ends])
-            for rows in triples.groups(ends[at_hub]):
-                kept[at_hub[rows[_TRIPLES_PER_HUB:]]] = False
-        self._rank = ranking.Ranker(sample[kept][:MAX_TRIPLES], known, mesh, ranker)
+        self._rank = ranking.Ranker(sample(valid, known), known, mesh, ranker)
 
     def mrr(self, params: Params) -> float:
         return metrics.mrr(self._rank(params).filtered)
