@@ -13,6 +13,7 @@ import scipy.special
 
 from mkge_jax import parallel
 from mkge_jax.graph.facts import Facts
+from mkge_jax.graph.triples import occurring
 from mkge_jax.reranking.answerer import Answerer, Ranking
 from mkge_jax.reranking.features import Features
 from mkge_jax.retrieval.candidates import Queries
@@ -148,6 +149,8 @@ def suggestions(
     """
     is_tested, is_new = answerer.is_tested_by(hidden), answerer.is_new
     only_new = is_new[hidden[:, ::2]].any(1).all()
+    if only_new:  # Such a split is about its own new entities, and not about any others that the graph has.
+        is_tested = ~is_new | occurring(hidden, known.entities)
     answers = Facts(hidden, known.entities, known.relations)
     most = _UNANSWERED_OF_NEWCOMERS if only_new else min(1500 + 25 * known.relations, _UNANSWERED[1])
     # New entities are few, and each is a likely anchor of many queries.
