@@ -1,10 +1,14 @@
 """Batches on a few threads. NumPy and the devices release the interpreter, so one batch's waiting is another's work."""
 
 import collections
+import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
+
+import jax
+import numpy as np
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -12,12 +16,20 @@ Result = TypeVar("Result")
 _MOST_THREADS = 4
 
 
+def joined(parts: Iterable[Result]) -> Result:
+    """The results of several batches, each a tree of arrays, as one."""
+    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+
+
+def each(function: Callable[[Item], None], items: Iterable[Item]) -> None:
+    """`ordered`, for a function that returns nothing."""
+    collections.deque(ordered(function, items), maxlen=0)
+
+
 def ordered(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`. The first call runs alone, so that whatever it compiles is compiled once."""
     remaining, threads = iter(items), min(os.cpu_count() or 1, _MOST_THREADS)
-    for item in remaining:
-        yield function(item)
-        break
+    yield from map(function, itertools.islice(remaining, 1))
     running: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(threads) as pool:
         for item in remaining:

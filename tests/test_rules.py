@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from mkge_jax.evaluation import validation
-from mkge_jax.graph.facts import usual_loops
+from mkge_jax.graph.facts import Facts
 from mkge_jax.rules import links, mentions, one_step, paths
 from mkge_jax.rules.evidence import BARRED, Evidence
 
@@ -72,7 +72,7 @@ def test_an_inverse_is_evidence_and_no_entity_is_its_own_answer():
 )
 def test_loops_must_be_usual_for_a_relation(loops, others, usual):
     train = np.array([(i, 0, i) for i in range(loops)] + [(i, 0, i + 1) for i in range(others)] + [(500, 1, 501)])
-    assert usual_loops(train, 2).tolist() == [usual, False]
+    assert Facts(train, train.max() + 1, 2).usual_loops.tolist() == [usual, False] * 2
     assert (450 not in bonuses(fitted(train), 450, 0)) == usual
 
 
@@ -107,7 +107,7 @@ def test_a_hub_spoils_no_rule_and_bounds_its_own_walks():
     found, trained = linked(train)
     evidence = Evidence(one_step.mine(found, trained, 1), found)
     assert all(confidence(evidence, t, r + 1)[h] > 0.8 for h, r, t in forward[::20].tolist())
-    walked = paths.Walker(found, links.type_count(80)).walk(np.array([hub, spokes[0]]), np.array([0, 80]))
+    walked = paths.Walker(found, links.type_count(80), None).walk(np.array([hub, spokes[0]]), np.array([0, 80]))
     for own, limits in zip(walked, paths.STEPS[1:], strict=True):
         assert np.bincount(own.query, minlength=2).max() <= limits.links + limits.links_of_type
 

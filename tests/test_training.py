@@ -145,7 +145,7 @@ def test_nothing_learnt_depends_on_valid_or_test_triples():
         valid=np.array([[30, 0, 1]], np.int32),
         test=np.array([[2, 1, 31], [30, 2, 31]], np.int32),
     )
-    more = {"image": features["image"].followed_by(features["image"].select(slice(1, 3)))}
+    more = {"image": features["image"].select(np.array([*range(len(graph.entities)), 1, 2]))}
     (model, outcome), (other_model, other_outcome) = (
         fit(graph, features, eval_every=0),
         fit(other, more, eval_every=0),

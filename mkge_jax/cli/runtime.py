@@ -1,10 +1,12 @@
 """Process-wide settings, which the command line may make and the library may not."""
 
 import collections
+import ctypes
 import ipaddress
 import logging
 import math
 import os
+import platform
 import sys
 import warnings
 
@@ -13,6 +15,9 @@ from tqdm import tqdm
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
 from mkge_jax.progress import log
+
+_ALLOCATOR = {-1: 2**28, -2: 2**26, -3: 2**25}
+"""`M_TRIM_THRESHOLD`, `M_TOP_PAD` and `M_MMAP_THRESHOLD`, in bytes."""
 
 
 class _AboveBars(logging.Handler):
@@ -36,6 +41,13 @@ def quieten() -> None:
     backends.setLevel(logging.WARNING)
     log.handlers, log.propagate = [_AboveBars()], False
     log.setLevel(logging.INFO)
+
+
+def keep_freed_memory() -> None:
+    """By default glibc returns large arrays to the system, and clearing their pages again can outlast the work."""
+    if platform.libc_ver()[0] == "glibc":
+        for parameter, size in _ALLOCATOR.items():
+            ctypes.CDLL(None).mallopt(parameter, size)
 
 
 def start_jax(given: Given) -> None:

@@ -1,5 +1,6 @@
 """`serve`."""
 
+import gc
 import importlib.util
 import ipaddress
 import logging
@@ -27,5 +28,6 @@ def serve(given: Given) -> None:
         editions.log.setLevel(logging.INFO)
         # A quick question gives up the interpreter at many array operations. By default it could wait 5 ms each time.
         sys.setswitchinterval(0.0005)
+        gc.freeze()  # Each full collection would walk through all that has been imported.
         print(f"Serving {workdir} at {app.address(listener)}", flush=True)
         server.run([listener])

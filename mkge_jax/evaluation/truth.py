@@ -6,7 +6,8 @@ import numpy as np
 
 from mkge_jax.graph import triples
 from mkge_jax.model.trained import Model
-from mkge_jax.reranking import confidence, fitting
+from mkge_jax.reranking import calibrating, fitting, suggestions
+from mkge_jax.reranking.answerer import VERDICT
 from mkge_jax.retrieval.candidates import Queries
 
 _LEAST_FOR_A_THRESHOLD = 20
@@ -15,8 +16,8 @@ _LEAST_FOR_A_THRESHOLD = 20
 def calibration(model: Model) -> dict[str, Any] | None:
     if model.calibration is None:
         return None
-    sample = confidence.suggestions(model.measured, model.calibration, model.graph.test, model.known_index)
-    return confidence.table(model.calibration, sample)
+    sample = suggestions.draw(model.measured, model.calibration.directions, model.graph.test, model.known_index)
+    return calibrating.table(model.calibration, sample)
 
 
 def classification(model: Model, split: str) -> dict[str, Any] | None:
@@ -53,8 +54,8 @@ def _plausibility(model: Model, asked: np.ndarray, was_fitted_on: bool) -> np.nd
     anchor, role, answer = triples.by_role(asked, len(model.relations)).T
     queries, folds, values = Queries(anchor, role), np.tile(fitting.fold_of(asked), 2), np.zeros(len(anchor))
     for rows in model.measured.batches(queries):
-        ranking = model.measured.rank(queries.select(rows), answer[rows], folds[rows] if was_fitted_on else None)
-        values[rows] = ranking.features["verdict: log probability"][:, -1]
+        ranking = model.measured.judge(queries.select(rows), answer[rows], folds[rows] if was_fitted_on else None)
+        values[rows] = ranking.features[VERDICT][:, -1]
     return values.reshape(2, -1).sum(0)
 
 

@@ -5,6 +5,7 @@ import functools
 import numpy as np
 
 from mkge_jax.graph import triples
+from mkge_jax.graph.lookup import Lookup
 
 _USUAL_LOOP_SHARE = 0.05
 
@@ -22,11 +23,11 @@ class Facts:
     def __init__(self, facts: np.ndarray, entities: int, relations: int):
         self.triples, self.entities, self.relations, self.roles = facts, entities, relations, 2 * relations
         anchor, role, answer = triples.by_role(facts, relations).T
-        self._fact_keys = np.sort(self.key(anchor, role) * entities + answer)
-        query_keys, answer = np.divmod(self._fact_keys, entities)
+        self._facts = Lookup(np.sort(self.key(anchor, role) * entities + answer))
+        query_keys, answer = np.divmod(self._facts.keys, entities)
         first = triples.run_starts(query_keys)
-        self._query_keys, self.answer = query_keys[first], answer.astype(np.int32)
-        self.anchor, self.role = (part.astype(np.int32) for part in np.divmod(self._query_keys, self.roles))
+        self._queries, self.answer = Lookup(query_keys[first]), answer.astype(np.int32)
+        self.anchor, self.role = (part.astype(np.int32) for part in np.divmod(self._queries.keys, self.roles))
         self.bounds = np.append(first, len(answer))
 
     def key(self, anchors: np.ndarray, roles: np.ndarray) -> np.ndarray:
@@ -38,12 +39,12 @@ class Facts:
 
     def answers(self, anchors: np.ndarray, roles: np.ndarray) -> triples.Answers:
         """The answers to each query. The arrays may have any shapes that broadcast together."""
-        query, found = triples.find(self._query_keys, self.key(anchors, roles))
+        query, found = self._queries.find(self.key(anchors, roles))
         start = self.bounds[query]
-        return triples.Answers(self.answer, start, (self.bounds[query + found] - start))
+        return triples.Answers(self.answer, start, self.bounds[query + found] - start)
 
     def contains(self, anchors: np.ndarray, roles: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return triples.find(self._fact_keys, self.key(anchors, roles) * self.entities + answers)[1]
+        return self._facts.find(self.key(anchors, roles) * self.entities + answers)[1]
 
     @functools.cached_property
     def sizes(self) -> np.ndarray:
@@ -65,9 +66,9 @@ class Facts:
         """`[roles]`: how many facts each role's relation has."""
         return np.tile(np.bincount(self.triples[:, 1], minlength=self.relations), 2)
 
-
-def usual_loops(facts: np.ndarray, relations: int) -> np.ndarray:
-    """`bool[relations]`: whether a relation often links an entity to itself. One stray row is not enough."""
-    loops = np.bincount(facts[facts[:, 0] == facts[:, 2], 1], minlength=relations)
-    counts = np.bincount(facts[:, 1], minlength=relations)
-    return loops >= np.maximum(_USUAL_LOOP_SHARE * counts, np.clip(counts, 1, 2))
+    @functools.cached_property
+    def usual_loops(self) -> np.ndarray:
+        """`bool[roles]`: whether a relation often links an entity to itself. One stray row is not enough."""
+        head, relation, tail = self.triples.T
+        loops = np.tile(np.bincount(relation[head == tail], minlength=self.relations), 2)
+        return loops >= np.maximum(_USUAL_LOOP_SHARE * self.counts, np.clip(self.counts, 1, 2))

@@ -18,12 +18,6 @@ class Inputs(NamedTuple):
     def select(self, rows: np.ndarray | slice) -> "Inputs":
         return Inputs(self.values[rows], self.present[rows])
 
-    def followed_by(self, other: "Inputs") -> "Inputs":
-        """The narrower of the two is padded with zeros."""
-        width = max(self.values.shape[1], other.values.shape[1])
-        values = [np.pad(x.values, ((0, 0), (0, width - x.values.shape[1]))) for x in (self, other)]
-        return Inputs(np.concatenate(values), np.concatenate([self.present, other.present]))
-
     def overlaid(self, entities: np.ndarray, other: "Inputs", count: int) -> "Inputs":
         """Extended to `count` rows, with those of `entities` replaced by the rows that `other` has."""
         width = max(self.values.shape[1], other.values.shape[1])

@@ -1,6 +1,7 @@
 """Set operations on arrays of ids, without Python loops."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -31,14 +32,15 @@ def distinct(rows: np.ndarray) -> np.ndarray:
 
 def spans(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For ranges given by start and length, each member's range number and its position."""
-    owner = np.repeat(np.arange(len(counts)), counts)
-    return owner, np.arange(len(owner)) + (starts - (np.cumsum(counts) - counts))[owner]
+    owner = np.arange(len(counts)).repeat(counts)
+    return owner, np.arange(len(owner)) + (starts - (counts.cumsum() - counts))[owner]
 
 
 def groups(labels: np.ndarray) -> list[np.ndarray]:
     """For each value in `labels`, from the lowest, the places that hold it."""
-    order = np.argsort(labels, kind="stable")
-    return np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if len(order) else []
+    order = labels.argsort(kind="stable")
+    bounds = [*run_starts(labels[order]).tolist(), len(order)]
+    return [order[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 def by_role(triples: np.ndarray, relations: int) -> np.ndarray:
@@ -110,7 +112,7 @@ def run_starts(values: np.ndarray) -> np.ndarray:
     """Where each run of equal values begins."""
     is_start = np.ones(len(values), bool)
     is_start[1:] = values[1:] != values[:-1]
-    return np.flatnonzero(is_start)
+    return is_start.nonzero()[0]
 
 
 def find(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -123,8 +125,9 @@ def find(ascending: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 def place_in_run(owner: np.ndarray) -> np.ndarray:
     """For equal values that stand together, 0, 1, 2 and so on within each run."""
-    starts = run_starts(owner)
-    return np.arange(len(owner)) - np.repeat(starts, np.diff(starts, append=len(owner)))
+    starts, offsets = run_starts(owner), np.zeros(len(owner), np.intp)
+    offsets[starts] = starts
+    return np.arange(len(owner)) - np.maximum.accumulate(offsets)
 
 
 def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -16,8 +16,9 @@ from mkge_jax.modalities import catalogue
 from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.model import migration
 from mkge_jax.model.trained import Model
-from mkge_jax.reranking.confidence import Calibration
+from mkge_jax.reranking.confidence import Calibration, Directions, Screen
 from mkge_jax.reranking.likeness import Basis
+from mkge_jax.reranking.logistic import Curve
 from mkge_jax.reranking.numbers import Differences
 from mkge_jax.reranking.stage import SecondStage
 from mkge_jax.rules.one_step import OneStepRules
@@ -37,7 +38,7 @@ Tree = dict[str, Any]
 def save(model: Model, workdir: files.PathLike) -> None:
     """Writes `model.safetensors` in `workdir`, replacing an earlier one in a single step."""
     require(model, Model, "model", "a Model")
-    graph, stage = model.graph, model.stage
+    graph, stage, calibration = model.graph, model.stage, model.calibration
     manifest = {
         "format": FORMAT,
         "config": model.config.to_json(),
@@ -64,7 +65,8 @@ def save(model: Model, workdir: files.PathLike) -> None:
         "rules": model.rules,
         "text_links": model.text_links,
         "stage": stage and {name: part for name, part in vars(stage).items() if name != "features"},
-        "calibration": model.calibration,
+        "calibration": calibration and calibration.directions._asdict() | calibration.curve._asdict(),
+        "screen": calibration and calibration.screen,
     }
     content, folder = safetensors.numpy.save(_flattened(tree)), files.locate(workdir)
     files.write(folder / MODEL_FILE, content)
@@ -164,9 +166,14 @@ def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any]) -> Model:
         rules=OneStepRules(**tree["rules"]) if "rules" in tree else None,
         text_links=tree["text_links"],
         stage=_stage(tree["stage"], manifest["features"]) if "stage" in tree else None,
-        calibration=Calibration(**tree["calibration"]) if "calibration" in tree else None,
+        calibration=_calibration(tree.get("screen"), **tree["calibration"]) if "calibration" in tree else None,
         is_updated=manifest["is_updated"],
     )
+
+
+def _calibration(screen: Tree | None, for_head: np.ndarray, **curve: np.ndarray) -> Calibration:
+    own_screen = Screen(Curve(**screen["curve"]), screen["bar"]) if screen else None
+    return Calibration(Directions(for_head), Curve(**curve), own_screen)
 
 
 def _stage(tree: Tree, features: list[str]) -> SecondStage:

@@ -226,13 +226,17 @@ class Model:
             found |= self.encoders.modality(name).numbers(inputs)
         return found
 
+    @property
+    def number_table(self) -> np.ndarray:
+        """`numbers` as `[entities, attributes]`."""
+        return np.stack([*self.numbers.values()], axis=1) if self.numbers else np.zeros((len(self.entities), 0))
+
     def knowledge(self, stated: np.ndarray, stage: SecondStage | None) -> Knowledge:
         is_new = ~occurring(stated, len(self.entities))
         spaces = likeness.spaces(stage.bases, self.likenesses, self.captions, is_new) if stage else {}
-        numbers = np.stack([*self.numbers.values()], axis=1) if self.numbers else np.zeros((len(self.entities), 0))
         has_both = self.config.fusion == "sum" and STRUCTURE in self.own_views and len(self.own_views) > 1
         content = self.main_table - self.own_views[STRUCTURE].values if stage and has_both else None
-        return Knowledge(stated, self.graph.kinds, spaces, content, numbers)
+        return Knowledge(stated, self.graph.kinds, spaces, content, self.number_table)
 
     @functools.cached_property
     def measured(self) -> Answerer:

@@ -76,7 +76,7 @@ def _outcomes(model: Model, sample: np.ndarray, was_fitted_on: bool) -> list[_Ou
             others, (head, relation, tail) = known.select(slice(place, place + 1)).pairs()[1], triple
             _, (rank,) = final.of_query(scores, np.array([tail]), others)
             scores[others[others != tail]] = -np.inf
-            if head != tail and not answerer.usual_loops[relation]:
+            if head != tail and not answerer.facts.usual_loops[relation]:
                 scores[head] = -np.inf
             outcomes.append(_Outcome(rank, triple, top(scores, _GUESSES).tolist()))
     return outcomes

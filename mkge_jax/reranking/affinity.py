@@ -22,6 +22,7 @@ class Affinity(NamedTuple):
         lift: the mean log of that share over what chance would give; `least_lift` is the lowest.
         is_misfit: whether it lacks the role, and its kind or its traits together speak clearly against it.
         answers: how many answers it has in the role.
+        need: roughly how many answers in the role it is missing, were the data to grow by its own size.
     """
 
     share: np.ndarray
@@ -29,6 +30,7 @@ class Affinity(NamedTuple):
     least_lift: np.ndarray
     is_misfit: np.ndarray
     answers: np.ndarray
+    need: np.ndarray
 
 
 class Affinities:
@@ -45,7 +47,6 @@ class Affinities:
         self._is_linked = facts.degree > 0
         self._bearers = self._traits.T @ self._is_linked.astype(np.float32)
         self._queries_by_role = np.split(np.argsort(facts.role, kind="stable"), np.cumsum(facts.holders))
-        self._lacking_mass = functools.cache(self._plausibility_of_those_lacking)
         self.of = functools.lru_cache(max(_CACHED_VALUES // facts.entities, 4))(self._of)
 
     def _of(self, role: int) -> Affinity:
@@ -67,41 +68,26 @@ class Affinities:
         is_misfit = mean_lift < _MISFIT
         if len(self._kind):
             is_misfit |= (self._kind >= 0) & (lift[self._kind] < _MISFIT)
-        return Affinity(mean_share, mean_lift, least_lift, is_misfit & (answers == 0), answers)
+        is_misfit &= answers == 0
+        # An entity without traits could be anything.
+        plausibility = np.where(mean_lift != 0, mean_share + 1e-4, 0.1) * np.where(is_misfit, 0.01, 1)
+        return Affinity(mean_share, mean_lift, least_lift, is_misfit, answers, _need(answers, plausibility))
 
     def at(self, roles: np.ndarray, entities: np.ndarray) -> Affinity:
         """For `[queries]` roles and `[queries, ...]` entities."""
-        result = Affinity(*(np.zeros(entities.shape, dtype) for dtype in (np.float32,) * 3 + (bool, np.int32)))
+        result = Affinity(*(np.empty(entities.shape, array.dtype) for array in self.of(int(roles[0]))))
         for rows in triples.groups(roles):
+            own = entities[rows]
             for target, source in zip(result, self.of(int(roles[rows[0]])), strict=True):
-                target[rows] = source[entities[rows]]
+                target[rows] = source[own]
         return result
 
-    def need_at(self, roles: np.ndarray, own: Affinity) -> np.ndarray:
-        """`need` for the result of `at`."""
-        result = np.zeros(own.share.shape, np.float32)
-        for rows in triples.groups(roles):
-            result[rows] = self.need(int(roles[rows[0]]), Affinity(*(array[rows] for array in own)))
-        return result
 
-    def need(self, role: int, own: Affinity) -> np.ndarray:
-        """Roughly how many answers in this role such entities are missing, were the data to grow by its own size.
-
-        The facts that are an entity's only one in the role stand for those of entities that have none yet.
-        """
-        facts = self._facts
-        sizes = facts.sizes[self._queries_by_role[role]]
-        only, lacking = np.sum(sizes == 1) + 0.5, self._lacking_mass(role)
-        further = (sizes.sum() - only + 1) / (sizes.sum() + 1)
-        first = np.minimum(only * _plausibility(own) / lacking, 4)
-        return np.where(own.answers > 0, further * own.answers**0.8, first).astype(np.float32)
-
-    def _plausibility_of_those_lacking(self, role: int) -> float:
-        everyone = self.of(role)
-        return float(_plausibility(everyone)[everyone.answers == 0].sum()) + 1e-3
-
-
-def _plausibility(affinity: Affinity) -> np.ndarray:
-    """An entity without traits could be anything."""
-    has_traits = affinity.lift != 0
-    return np.where(has_traits, affinity.share + 1e-4, 0.1) * np.where(affinity.is_misfit, 0.01, 1)
+def _need(answers: np.ndarray, plausibility: np.ndarray) -> np.ndarray:
+    """The facts that are an entity's only one in the role stand for those of entities that have none yet."""
+    holders = np.flatnonzero(answers)
+    sizes = answers[holders]
+    only, lacking = np.sum(sizes == 1) + 0.5, plausibility.sum() - plausibility[holders].sum() + 1e-3
+    need = np.minimum(plausibility * (only / lacking), 4).astype(np.float32)
+    need[holders] = (sizes.sum() - only + 1) / (sizes.sum() + 1) * sizes**0.8
+    return need

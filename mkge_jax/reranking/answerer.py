@@ -11,22 +11,23 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.embedding.score import Params
 from mkge_jax.graph import triples
-from mkge_jax.graph.facts import Facts, usual_loops
+from mkge_jax.graph.facts import Facts
 from mkge_jax.reranking import features as pair
-from mkge_jax.reranking import likeness, network, numbers
+from mkge_jax.reranking import network, numbers
 from mkge_jax.reranking.affinity import Affinities
+from mkge_jax.reranking.comparisons import Comparisons
 from mkge_jax.reranking.features import Features, Shortlist
 from mkge_jax.reranking.stage import SecondStage
-from mkge_jax.retrieval.candidates import Queries, Retriever, Scored, Space, top
-from mkge_jax.rules.evidence import BARRED, Evidence, Matches
+from mkge_jax.retrieval.candidates import Queries, Retriever, Space, top_of_each
+from mkge_jax.rules.evidence import BARRED, Matches
 from mkge_jax.rules.one_step import worth
 from mkge_jax.rules.paths import Paths, Walker
 
 SHORTLIST, SHORTLIST_WITHOUT_STAGE = 100, 16
 LIKELY = 0.5
+VERDICT = "verdict: log probability"
 RULE_WEIGHT, _LIFT_WEIGHT, _MISFIT = 1.4, 3.0, -6.0
 _NEWCOMER, _NEW_SHARE, _MANY_NEWCOMERS = 1.5, 0.15, 100
 _FLOOR_POWER = 3
@@ -73,25 +74,17 @@ class Answerer:
     def __init__(self, params: Params, knowledge: Knowledge, stage: SecondStage | None):
         self.knowledge, self.stage, self.evidence = knowledge, stage, params.evidence
         self.retriever = Retriever(params, knowledge.spaces)
-        self.facts = Facts(knowledge.stated, params.entity_count, params.relation_count)
-        self.usual_loops = np.tile(usual_loops(knowledge.stated, params.relation_count), 2)
+        sizes = params.entity_count, params.relation_count
+        self.facts = params.evidence.links.stated if params.evidence else Facts(knowledge.stated, *sizes)
         self.affinities = Affinities(self.facts, knowledge.kinds)
         # New entities lack all their facts, which makes them likely answers, unless a great many compete.
         self.is_new = is_new = self.facts.degree == 0
         room = min(_NEW_SHARE * max((~is_new).sum(), 20) / max(is_new.sum(), 1), 1)
         self._newcomer_bonus = is_new * np.float32(_NEWCOMER + np.log(room))
         if stage and params.evidence:
-            self._walker = Walker(params.evidence.links, int(stage.paths.types))
-            of_content = {
-                name: space
-                for name, space in knowledge.spaces.items()
-                if name != FUSED and space.anchors is space.candidates
-            }
-            surroundings = {
-                name: likeness.surroundings(space.anchors, self.facts) for name, space in of_content.items()
-            }
+            self._walker = Walker(params.evidence.links, int(stage.paths.types), stage.paths)
             self.numbers = numbers.with_neighbours(params.evidence.links.facts, knowledge.numbers)
-            self._pair_tables = jax.device_put(pair.PairTables(knowledge.content, surroundings))
+            self._comparisons = Comparisons(self.retriever, knowledge.spaces, knowledge.content, self.facts)
 
     def with_stage(self, stage: SecondStage) -> "Answerer":
         """The same preparations, for a stage that differs only in what it learned from validation."""
@@ -107,11 +100,11 @@ class Answerer:
         """`bool[entities]`. A split with few new entities says nothing about the new entities that it lacks."""
         return ~self.is_new | triples.occurring(hidden, self.facts.entities) | self.has_many_newcomers(hidden)
 
-    def batches(self, queries: Queries) -> Iterator[np.ndarray]:
-        """Places in `queries`, as many at a time as `rank` takes, and those of one role together."""
+    def batches(self, queries: Queries, size: int = 0) -> Iterator[np.ndarray]:
+        """Places in `queries`, `size` at a time or as many as `rank` takes, and those of one role together."""
         order = np.argsort(queries.roles, kind="stable")
-        for start in range(0, len(order), self.retriever.batch_size):
-            yield order[start : start + self.retriever.batch_size]
+        count = -(-len(order) // (size or self.retriever.batch_size))
+        yield from np.array_split(order, count) if count else ()  # Even sizes need only one program.
 
     def rank(self, queries: Queries, asked: np.ndarray | None = None, folds: np.ndarray | None = None) -> Ranking:
         """
@@ -119,54 +112,69 @@ class Answerer:
             asked: for each query, a candidate whose features are wanted even if it is not among the best.
             folds: for validation queries, the network that has not seen them.
         """
-        ranking = self.retrieve(queries, asked)
-        return self.rerank(ranking, folds)
+        ranking = self.judge(queries, asked, folds)
+        if self.stage:
+            floors = self._floors(ranking, self.stage)
+            self._write(ranking.scores, ranking.shortlist, np.maximum(ranking.features[VERDICT], floors))
+        return ranking
 
     def retrieve(self, queries: Queries, asked: np.ndarray | None = None) -> Ranking:
         """The shortlists and their features. The scores are still the priors."""
         scored = self.retriever(queries)
         matches = self.evidence.matches(*queries) if self.evidence else None
-        if self.stage and self.evidence and matches:
-            walked = self._walker.walk(*queries, self.stage.paths)
-            scores = self._priors(queries, scored, self.evidence, matches, walked)
-        else:
-            walked, scores = [], scored.scores.copy()
-            if self.evidence and matches:
-                query, candidate, bonus = self.evidence.best(matches, *queries)
-                scores[query, candidate] += bonus
+        walked = self._walker.walk(*queries) if self.stage and matches else []
+        pulled, normaliser = scored.fetched(len(queries.anchors))
+        scores = self._priors(queries, pulled, matches, walked)
         shortlist = self._shortlist(queries, scores, asked)
+        compared = self._comparisons.started(shortlist, scored) if self.stage and matches else None
+
         prior = shortlist.values(scores)
         prior = np.maximum(prior - shortlist.best(prior), 2 * BARRED)
         features = {"prior: gap": prior, "prior: log softmax": shortlist.log_softmax(prior)}
-        features |= pair.of_vectors(shortlist, scored) | pair.of_counts(shortlist, self.facts, self.affinities)
-        if self.stage and matches:
-            pull = shortlist.values(scored.pulled) - features["vectors: score"]
-            features["prior: pull"] = pull + self._newcomer_bonus[shortlist.candidates]
+        features |= pair.of_counts(shortlist, self.facts, self.affinities)
+        score = shortlist.values(pulled)
+        if self.stage and matches and compared:
             place_of = pair.Cells.places(shortlist, self.facts.entities)
             features |= pair.of_links(shortlist, place_of, matches, self.facts.roles)
             features |= pair.of_paths(shortlist, place_of, walked)
-            features |= pair.of_likeness(
-                shortlist, scored, self.retriever, self._pair_tables, pair.peers(shortlist, self.facts)
-            )
             if self.stage.differences:
                 features |= pair.of_numbers(shortlist, self.stage.differences, self.numbers)
+            features |= compared()
+            features["prior: pull"] = score - features["vectors: score"] + self._newcomer_bonus[shortlist.candidates]
+            score = features["vectors: score"]
+        features |= pair.of_vectors(shortlist, score, normaliser)
         return Ranking(scores, shortlist, prior, features, matches, walked)
 
+    def glance(self, queries: Queries, answers: np.ndarray) -> tuple[Features, np.ndarray]:
+        """For one answer to each query, the features that need no look at its rivals, and its `least_confidence`."""
+        assert self.evidence
+        alone = Shortlist(queries, answers[:, None], np.zeros((len(answers), 1), bool))
+        matches, place_of = self.evidence.matches(*queries), pair.Cells.places(alone, self.facts.entities)
+        features = pair.of_counts(alone, self.facts, self.affinities) | self._comparisons.of_pairs(queries, answers)
+        features |= pair.of_links(alone, place_of, matches, self.facts.roles)
+        return features, self.least_confidence(alone, matches)[:, 0]
+
     def _priors(
-        self, queries: Queries, scored: Scored, evidence: Evidence, matches: Matches, walked: Sequence[Paths]
+        self, queries: Queries, pulled: np.ndarray, matches: Matches | None, walked: Sequence[Paths]
     ) -> np.ndarray:
-        """The vectors' scores, raised by likeness and by rules, and lowered for a candidate of the wrong kind."""
-        priors = np.empty_like(scored.pulled)
-        for role in set(queries.roles.tolist()):
-            affinity = self.affinities.of(int(self.facts.opposite(role)))
+        """The pulled scores, raised by rules, and with a second stage lowered for a candidate of the wrong kind."""
+        if not (self.evidence and matches):
+            return pulled.copy()
+        if not self.stage:
+            priors, (query, candidate, bonus) = pulled.copy(), self.evidence.best(matches, *queries)
+            priors[query, candidate] += bonus
+            return priors
+        priors = np.empty_like(pulled)
+        for rows in triples.groups(queries.roles):
+            affinity = self.affinities.of(int(self.facts.opposite(queries.roles[rows[0]])))
             penalty = _LIFT_WEIGHT * np.minimum(affinity.lift, 0) * (affinity.answers == 0) + self._newcomer_bonus
-            for query in np.flatnonzero(queries.roles == role):
-                np.add(scored.pulled[query], penalty, out=priors[query])
+            for query in rows:
+                np.add(pulled[query], penalty, out=priors[query])
         cell, _, support = self._supported(matches, walked)
         summed = np.zeros(priors.size, np.float32)
         np.add.at(summed, cell, support)
         priors.reshape(-1)[cell] += RULE_WEIGHT * worth(summed[cell])
-        priors[np.arange(len(priors)), queries.anchors] += evidence.loop_bonus[queries.roles]
+        priors[np.arange(len(priors)), queries.anchors] += self.evidence.loop_bonus[queries.roles]
         return priors
 
     def _supported(self, matches: Matches, walked: Sequence[Paths]) -> tuple[np.ndarray, ...]:
@@ -184,7 +192,7 @@ class Answerer:
             return best
         for start in range(0, len(best), 2048):
             part = queries.select(slice(start, start + 2048))
-            walked = self._walker.walk(*part, self.stage.paths) if with_paths and self.stage else []
+            walked = self._walker.walk(*part) if with_paths and self.stage else []
             cell, confidence, _ = self._supported(self.evidence.matches(*part), walked)
             query, candidate = np.divmod(cell[confidence > 0.01], self.facts.entities)
             is_new = ~self.facts.contains(part.anchors[query], part.roles[query], candidate)
@@ -196,12 +204,12 @@ class Answerer:
         size = SHORTLIST if self.stage else SHORTLIST_WITHOUT_STAGE
         candidates, listed = np.zeros((len(scores), size + 1), np.int32), np.zeros((len(scores), size + 1), bool)
         query, answer = self.facts.answers(*queries).pairs()
-        loopless = np.flatnonzero(~self.usual_loops[queries.roles])
+        loopless = np.flatnonzero(~self.facts.usual_loops[queries.roles])
         left_out = np.concatenate([query, loopless]), np.concatenate([answer, queries.anchors[loopless]])
         kept, scores[left_out] = scores[left_out], -np.inf
-        for row, own in enumerate(scores):
-            best = top(own, size)
-            candidates[row, : len(best)], listed[row, : len(best)] = best, True
+        query, best = top_of_each(scores, size)
+        places = query, triples.place_in_run(query)
+        candidates[places], listed[places] = best, True
         scores[left_out] = kept
         if asked is not None:
             candidates[:, -1] = asked
@@ -238,8 +246,9 @@ class Answerer:
         shift = (logits - others.log_softmax(logits)) - (rehearsed - others.log_softmax(rehearsed))
         return np.where(anchor_is_new | is_new, rehearsed + shift + is_new * self.stage.newcomer_odds, logits)
 
-    def rerank(self, ranking: Ranking, folds: np.ndarray | None = None) -> Ranking:
-        """Writes the final order into the scores, and adds the features that tell how sure it is."""
+    def judge(self, queries: Queries, asked: np.ndarray | None = None, folds: np.ndarray | None = None) -> Ranking:
+        """`rank`, for those who need only the features and the verdict on the shortlist. The scores stay priors."""
+        ranking = self.retrieve(queries, asked)
         shortlist, logits = ranking.shortlist, ranking.prior
         if self.stage:
             if self.stage.networks:
@@ -247,10 +256,7 @@ class Answerer:
             else:
                 logits = self._by_fixed_weights(ranking)
             logits = logits + np.float32(_MISFIT) * ranking.features["kind: misfit"]
-        learned = shortlist.log_softmax(logits)
-        if self.stage:
-            self._write(ranking.scores, shortlist, np.maximum(learned, self._floors(ranking, self.stage)))
-        verdict = {"verdict: log probability": learned, "verdict: logit": logits}
+        verdict = {VERDICT: shortlist.log_softmax(logits), "verdict: logit": logits}
         return ranking._replace(features=ranking.features | verdict)
 
     def _by_fixed_weights(self, ranking: Ranking) -> np.ndarray:
@@ -259,26 +265,27 @@ class Answerer:
         Likeness to the anchor widens the shortlist, but only the networks could tell when it matters, so it goes.
         """
         roles = self.facts.opposite(ranking.shortlist.queries.roles)
-        need = self.affinities.need_at(roles, self.affinities.at(roles, ranking.shortlist.candidates))
+        need = self.affinities.at(roles, ranking.shortlist.candidates).need
         return ranking.prior - ranking.features["prior: pull"] + np.log(need.clip(0.01, 1))
 
-    def _unconfirmed(self, ranking: Ranking, trust: np.ndarray) -> np.ndarray:
+    def _unconfirmed(self, shortlist: Shortlist, matches: Matches | None, trust: np.ndarray) -> np.ndarray:
         """`[queries, places]`: the best confidence, times its rule's `trust`, among the rules that are likely."""
-        shortlist, matches = ranking.shortlist, ranking.matches
-        if matches is None or not trust.any():
+        if matches is None or not np.any((matches.confidence >= LIKELY) & (trust[matches.rule] > 0)):
             return np.zeros(shortlist.candidates.shape, np.float32)
         rows = np.flatnonzero(matches.confidence >= LIKELY)
         place_of = pair.Cells.places(shortlist, self.facts.entities)
         cells = pair.Cells(shortlist, place_of, matches.query[rows], matches.candidate[rows])
         return cells.max((matches.confidence[rows] * trust[matches.rule[rows]])[cells.rows])
 
-    def least_confidence(self, ranking: Ranking) -> np.ndarray:
+    def least_confidence(self, shortlist: Shortlist, matches: Matches | None) -> np.ndarray:
         """`[queries, places]`: the confidence that training triples vouch for where validation has no example."""
-        return self._unconfirmed(ranking, self.stage.unconfirmed if self.stage else np.zeros(0))
+        if not self.stage:
+            return np.zeros(shortlist.candidates.shape, np.float32)
+        return self._unconfirmed(shortlist, matches, self.stage.unconfirmed)
 
     def _floors(self, ranking: Ranking, stage: SecondStage) -> np.ndarray:
         """The least log probability of each candidate. Several such candidates share it, as answers do."""
-        confidence = self._unconfirmed(ranking, stage.unconfirmed > 0)
+        confidence = self._unconfirmed(ranking.shortlist, ranking.matches, stage.unconfirmed > 0)
         rivals = np.maximum(np.sum((confidence > 0) & ranking.shortlist.listed, axis=1, keepdims=True), 1)
         return np.log(confidence**_FLOOR_POWER / rivals, where=confidence > 0, out=np.full(confidence.shape, -np.inf))
 

@@ -4,23 +4,16 @@ A feature's name begins with its group, by which `reasons` tells what moved an a
 alone, and none depends on which answers an evaluation filters out.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.embedding.fusion import FUSED
-from mkge_jax.embedding.score import Params
-from mkge_jax.embedding.scorer import Views
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
-from mkge_jax.reranking import likeness
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.likeness import PEERS, Peers
 from mkge_jax.reranking.numbers import Differences
-from mkge_jax.retrieval.candidates import Queries, Retriever, Scored, Space
+from mkge_jax.retrieval.candidates import Queries
 from mkge_jax.rules import mentions
 from mkge_jax.rules.evidence import Matches
 from mkge_jax.rules.links import type_of
@@ -44,11 +37,11 @@ class Shortlist(NamedTuple):
 
     def values(self, dense: np.ndarray) -> np.ndarray:
         """From `[queries, entities]`."""
-        return np.take_along_axis(dense, self.candidates, axis=1)
+        return dense[np.arange(len(dense))[:, None], self.candidates]
 
     def best(self, values: np.ndarray) -> np.ndarray:
-        """`[queries, 1]`: the highest among the listed, or 0 for an empty list."""
-        highest = values.max(1, where=self.listed, initial=-np.inf, keepdims=True)
+        """`[..., queries, 1]`: the highest among the listed, or 0 for an empty list."""
+        highest = values.max(-1, where=self.listed, initial=-np.inf, keepdims=True)
         return np.where(highest > -np.inf, highest, 0)
 
     def log_softmax(self, values: np.ndarray) -> np.ndarray:
@@ -75,7 +68,10 @@ class Cells:
     @staticmethod
     def places(shortlist: Shortlist, entities: int) -> np.ndarray:
         """`[queries, entities]`: each listed candidate's place, from 1, and 0 for all others."""
-        place_of = np.zeros((len(shortlist.candidates), entities), np.uint8)
+        shape = len(shortlist.candidates), entities
+        if not shortlist.listed.any():
+            return np.broadcast_to(np.uint8(0), shape)
+        place_of = np.zeros(shape, np.uint8)
         query, place = np.nonzero(shortlist.listed)
         place_of[query, shortlist.candidates[query, place]] = place + 1
         return place_of
@@ -90,11 +86,10 @@ class Cells:
         return highest.reshape(self._shape)
 
 
-def of_vectors(shortlist: Shortlist, scored: Scored) -> Features:
-    score = shortlist.values(scored.scores)
+def of_vectors(shortlist: Shortlist, score: np.ndarray, normaliser: np.ndarray) -> Features:
     return {
         "vectors: score": score,
-        "vectors: log softmax": score - scored.normaliser[:, None],
+        "vectors: log softmax": score - normaliser[:, None],
         "vectors: among the listed": shortlist.log_softmax(score),
         "vectors: rank": shortlist.log_rank(score),
     }
@@ -123,7 +118,7 @@ def of_counts(shortlist: Shortlist, facts: Facts, affinities: Affinities) -> Fea
         "query: degree": np.log1p(facts.degree[anchors, None]),
         "query: is new": facts.degree[anchors, None] == 0,
         "query: lift": anchor.lift,
-        "query: need": np.log(affinities.need_at(roles, anchor) + 1e-6),
+        "query: need": np.log(anchor.need + 1e-6),
         "query: facts of the relation": np.log(facts_of_role),
         "query: answers for each anchor": np.log(facts_of_role / (facts.holders[roles, None] + 1)),
         "query: anchors for each answer": np.log(facts_of_role / (facts.holders[opposite, None] + 1)),
@@ -184,64 +179,6 @@ def peers(shortlist: Shortlist, facts: Facts) -> Peers:
 
     holders = spread(facts.answers(shortlist.candidates, facts.opposite(roles)[:, None]))
     return Peers(np.where(holders == anchors[:, None, None], -1, holders), spread(facts.answers(anchors, roles)))
-
-
-class PairTables(NamedTuple):
-    """Tables that are read only for the shortlist.
-
-    Attributes:
-        content: `[entities, dim]`: the fused vectors less their structure, if they have both.
-        surroundings: by space, from `likeness.surroundings`.
-    """
-
-    content: Any
-    surroundings: Mapping[str, Any]
-
-
-def of_likeness(shortlist: Shortlist, scored: Scored, retriever: Retriever, tables: PairTables, own: Peers) -> Features:
-    """Also the vectors' other scores for a pair, which need the device too."""
-    arrays = jax.tree.map(retriever.padded, (shortlist.candidates, own))
-    queries = retriever.arguments(shortlist.queries)
-    measured = _on_device(retriever.params, retriever.spaces, tables, scored.cosines, queries, *arrays)
-    features = {name: np.asarray(values)[: len(shortlist.candidates)] for name, values in measured.items()}
-    relative = [name for name in features if name.startswith("vectors") or name.endswith(("direct", "holders max"))]
-    return features | {f"{name}, to the best": features[name] - shortlist.best(features[name]) for name in relative}
-
-
-@jax.jit
-def _on_device(
-    params: Params,
-    spaces: Mapping[str, Space],
-    tables: PairTables,
-    cosines: Mapping[str, jax.Array],
-    queries: tuple[jax.Array, jax.Array, jax.Array],
-    candidates: jax.Array,
-    own: Peers,
-) -> dict[str, jax.Array]:
-    anchors, relations, for_head = (array[:, None] for array in queries)
-
-    def score(first: Views, second: Views, for_head: jax.Array) -> jax.Array:
-        return params.scorer.score(
-            first, params.scorer.relation(params.relations, relations, for_head), second, for_head
-        )
-
-    ends = params.rows(anchors), params.rows(candidates)
-    features = {"vectors: reversed": score(ends[1], ends[0], ~for_head)}
-    if tables.content is not None:
-        content = [{FUSED: tables.content[ids]} for ids in (anchors, candidates)]
-        structure = [{FUSED: whole[FUSED] - part[FUSED]} for whole, part in zip(ends, content, strict=True)]
-        features["vectors: content alone"] = score(content[0], content[1], for_head)
-        features["vectors: structure alone"] = score(structure[0], structure[1], for_head)
-    for name, space in spaces.items():
-        measures = likeness.measure(space.candidates, cosines[name], candidates, own)
-        if (around := tables.surroundings.get(name)) is not None:
-            features[f"query: anchor has {name}"] = space.anchors[anchors].any(-1)
-            features[f"query: candidate has {name}"] = space.candidates[candidates].any(-1)
-            measures["anchor to surroundings"] = jnp.sum(space.anchors[anchors] * around[candidates], -1)
-            measures["surroundings to candidate"] = jnp.sum(around[anchors] * space.candidates[candidates], -1)
-            measures["surroundings"] = jnp.sum(around[anchors] * around[candidates], -1)
-        features |= {f"{name}: {measure}": values for measure, values in measures.items()}
-    return jax.tree.map(lambda values: values.astype(jnp.float32), features)
 
 
 def of_numbers(shortlist: Shortlist, differences: Differences, numbers: np.ndarray) -> Features:

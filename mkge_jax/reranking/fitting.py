@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -11,9 +11,9 @@ import numpy as np
 from mkge_jax import parallel
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
-from mkge_jax.reranking import confidence, network
-from mkge_jax.reranking.answerer import LIKELY, Answerer
-from mkge_jax.reranking.confidence import Calibration
+from mkge_jax.reranking import calibrating, network, suggestions
+from mkge_jax.reranking.answerer import LIKELY, VERDICT, Answerer
+from mkge_jax.reranking.confidence import Calibration, Directions
 from mkge_jax.reranking.stage import SecondStage
 from mkge_jax.retrieval.candidates import Queries
 from mkge_jax.rules import one_step
@@ -61,8 +61,9 @@ def overruled(evidence: Evidence, valid: np.ndarray, known: Facts) -> Evidence:
     """For `--trust_split`: the rules with just the confidence that validation leaves them."""
     rules, left = evidence.rules, unconfirmed(evidence, valid, known, least=_WORTH_OVERRULING)
     confidence = np.where(left[:, None] > 0, rules.confidence * left[:, None], rules.confidence)
-    weight = rules.bonus.max() / one_step.worth(rules.confidence.max())
-    return Evidence(rules._replace(confidence=confidence, bonus=weight * one_step.worth(confidence)), evidence.links)
+    return Evidence(
+        rules._replace(confidence=confidence, bonus=rules.weight * one_step.worth(confidence)), evidence.links
+    )
 
 
 class Exercise(NamedTuple):
@@ -102,9 +103,9 @@ def _newcomer_odds(answerer: Answerer, valid: np.ndarray) -> np.ndarray:
         return np.array(_NEWCOMER_ODDS, np.float32)
     sample, shares = Queries(*asked[:_SAMPLED_QUERIES, :2].T), []
     for rows in answerer.batches(sample):
-        ranking = answerer.rank(sample.select(rows))
+        ranking = answerer.judge(sample.select(rows))
         is_new = answerer.is_new[ranking.shortlist.candidates] & ranking.shortlist.listed
-        shares.append(np.sum(np.exp(ranking.features["verdict: log probability"]), axis=1, where=is_new))
+        shares.append(np.sum(np.exp(ranking.features[VERDICT]), axis=1, where=is_new))
     expected = np.concatenate(shares).mean() + 1e-9
     return np.array(min(np.log(answerer.is_new[asked[:, 2]].mean() / expected), 0), np.float32)
 
@@ -120,11 +121,7 @@ def gather(
             examples.append(own_examples._replace(query=count + own_examples.query))
             is_rehearsed.append(np.full(len(own_examples.query), number > 0))
             count += len(own_lists.prior)
-    return names, _joined(lists), _joined(examples), np.concatenate(is_rehearsed)
-
-
-def _joined(parts: list) -> Any:
-    return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
+    return names, parallel.joined(lists), parallel.joined(examples), np.concatenate(is_rehearsed)
 
 
 def _batches(exercise: Exercise, known: Facts) -> Iterator[tuple[list[str], network.Lists, network.Examples]]:
@@ -154,16 +151,11 @@ def _batches(exercise: Exercise, known: Facts) -> Iterator[tuple[list[str], netw
 
 def calibration(exercises: Sequence[Exercise], known: Facts) -> Calibration | None:
     """Each query is ranked by a network that has not seen its first hidden answer, as a test query would be."""
-    directions, samples = confidence.directions(exercises[0].answerer.facts), []
+    directions, samples = Directions.of(exercises[0].answerer.facts), []
     for answerer, hidden in exercises:
         folds_of = functools.partial(_folds_of, Facts(hidden, known.entities, known.relations))
-        samples.append(confidence.suggestions(answerer, directions, hidden, known, folds_of))
-    sample = _joined(samples)
-    if not len(sample.weight):
-        return None
-    fitted = confidence.fit(directions, sample)
-    # Rehearsed entities lack all their triples. Any new entities that valid has show how many real ones lack.
-    return confidence.held_to(fitted, samples[0]) if len(samples) > 1 else fitted
+        samples.append(suggestions.draw(answerer, directions, hidden, known, folds_of))
+    return calibrating.fit(directions, samples)
 
 
 def _folds_of(hidden: Facts, queries: Queries) -> np.ndarray:

@@ -59,12 +59,12 @@ class Peers(NamedTuple):
     answers: Any
 
 
-def measure(table: jax.Array, to_anchor: jax.Array, candidates: jax.Array, peers: Peers) -> dict[str, jax.Array]:
+def measure(to_anchor: jax.Array, to_answers: jax.Array, candidates: jax.Array, peers: Peers) -> dict[str, jax.Array]:
     """Each of `MEASURES` as `[queries, candidates]`.
 
     Args:
-        table: `[entities, width]`, from `Basis.place`.
         to_anchor: `[queries, entities]` cosines with the anchors.
+        to_answers: `[queries, PEERS, candidates]` cosines between the known answers and the candidates.
     """
     row_starts = jnp.arange(len(candidates)) * to_anchor.shape[1]
 
@@ -73,19 +73,19 @@ def measure(table: jax.Array, to_anchor: jax.Array, candidates: jax.Array, peers
         cells = jnp.maximum(entities, 0).reshape(len(entities), -1) + row_starts[:, None]
         return to_anchor.ravel().at[cells.ravel()].get(mode="promise_in_bounds").reshape(entities.shape)
 
-    of_holders = to_anchor_of(peers.holders)
-    of_answers = jnp.einsum("qcd,qad->qca", table[candidates], table[peers.answers], precision="highest")
+    holders = peers.holders.swapaxes(1, 2)
+    to_holders = to_anchor_of(holders)
     # A cosine of exactly 0 is that of an entity without a vector.
-    is_holder, is_answer = (peers.holders >= 0) & (of_holders != 0), (peers.answers[:, None] >= 0) & (of_answers != 0)
-    vote = jnp.sum(jnp.exp(_SHARPNESS * (of_holders - 0.5)), -1, where=is_holder)
-    values = [to_anchor_of(candidates), *_max_and_mean(of_holders, is_holder), jnp.log1p(10 * vote)]
-    return dict(zip(MEASURES, [*values, *_max_and_mean(of_answers, is_answer)], strict=True))
+    is_holder, is_answer = (holders >= 0) & (to_holders != 0), (peers.answers[..., None] >= 0) & (to_answers != 0)
+    vote = jnp.sum(jnp.exp(_SHARPNESS * (to_holders - 0.5)), 1, where=is_holder)
+    values = [to_anchor_of(candidates), *_max_and_mean(to_holders, is_holder), jnp.log1p(10 * vote)]
+    return dict(zip(MEASURES, [*values, *_max_and_mean(to_answers, is_answer)], strict=True))
 
 
 def _max_and_mean(cosines: jax.Array, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
-    number = counts.sum(-1)
-    highest = jnp.where(number > 0, jnp.max(cosines, -1, where=counts, initial=-1), 0)
-    return highest, jnp.sum(cosines, -1, where=counts) / jnp.maximum(number, 1)
+    number = counts.sum(1, dtype=jnp.float32)
+    highest = jnp.where(number > 0, jnp.max(cosines, 1, where=counts, initial=-1), 0)
+    return highest, jnp.sum(cosines, 1, where=counts) / jnp.maximum(number, 1)
 
 
 def bases(vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs], trained: np.ndarray) -> dict[str, Basis]:

@@ -56,7 +56,7 @@ class Wording:
 def explain(answerer: Answerer, wording: Wording, queries: Queries, answers: np.ndarray) -> list[tuple[str, ...]]:
     reasons: list[tuple[str, ...]] = [()] * len(answers)
     for rows in answerer.batches(queries):
-        ranking = answerer.rank(queries.select(rows), answers[rows])
+        ranking = answerer.judge(queries.select(rows), answers[rows])
         effects = _effects(answerer, ranking)
         for query, row in enumerate(rows):
             reasons[row] = _Case(answerer, wording, ranking, query).reasons(
@@ -92,7 +92,9 @@ def _effects(answerer: Answerer, ranking: Ranking) -> dict[str, np.ndarray]:
         without.prior[:, -1] -= by_prior.get(group, 0)
         effects[group] = whole - answerer.logits(shortlist, without)[:, -1]
     # A likely rule that validation has no example of counts whatever the networks make of it.
-    effects["link"] = np.where(answerer.least_confidence(ranking)[:, -1] > 0, np.inf, effects["link"])
+    effects["link"] = np.where(
+        answerer.least_confidence(shortlist, ranking.matches)[:, -1] > 0, np.inf, effects["link"]
+    )
     return effects
 
 

@@ -11,8 +11,11 @@ import numpy as np
 from mkge_jax import sharding
 from mkge_jax.embedding.score import Params, vector_scores
 from mkge_jax.errors import NonFiniteError
+from mkge_jax.graph import triples
 
-_SCORES_AT_ONCE = 2**22
+_SCORES_ON_A_CPU, _SCORES_ON_AN_ACCELERATOR = 2**21, 2**24
+"""In one batch. On a CPU, larger arrays would come fresh from the system each time, which costs more than the work."""
+_SIZES, _ALWAYS_FITS = (1, 4, 16, 28, 48, 96), 16
 
 
 class Queries(NamedTuple):
@@ -40,50 +43,58 @@ class Space(NamedTuple):
 
 
 class Scored(NamedTuple):
-    """
+    """Arrays on the device, with a row for each padded query. The device may still be working on them.
+
     Attributes:
         scores: `[queries, entities]`, by the vectors alone.
         pulled: the same, with each space's pull.
         normaliser: `[queries]`: the log of the denominator of the scores' softmax.
-        cosines: by space, `[padded queries, entities]` likenesses to the anchors, still on the device.
+        cosines: by space, `[queries, entities]` likenesses to the anchors.
     """
 
-    scores: np.ndarray
-    pulled: np.ndarray
-    normaliser: np.ndarray
+    scores: jax.Array
+    pulled: jax.Array
+    normaliser: jax.Array
     cosines: Mapping[str, jax.Array]
+
+    def fetched(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """`pulled` and `normaliser` on the host, for the real queries."""
+        pulled, normaliser = np.asarray(self.pulled)[:count], np.asarray(self.normaliser)[:count]
+        if not np.isfinite(normaliser).all():
+            raise NonFiniteError("The model gives NaN or infinite scores.")
+        return pulled, normaliser
 
 
 class Retriever:
-    """Prepared once. Batches are padded to one of three sizes, so only three programs are ever compiled."""
+    """Prepared once. Batches are padded to one of `sizes`, so that only so many programs are ever compiled."""
 
     def __init__(self, params: Params, spaces: Mapping[str, Space]):
-        self.params = jax.device_put(dataclasses.replace(params, evidence=None))
-        distinct = {id(leaf): leaf for leaf in jax.tree.leaves(spaces)}  # Two spaces may share a table.
-        placed = jax.device_put(distinct)
-        self.spaces = jax.tree.map(lambda leaf: placed[id(leaf)], spaces)
-        self.batch_size = int(np.clip(_SCORES_AT_ONCE // params.entity_count, 16, 128))
+        self.params, self.spaces = sharding.on_one_device((dataclasses.replace(params, evidence=None), spaces))
+        room = _SCORES_ON_A_CPU if jax.default_backend() == "cpu" else _SCORES_ON_AN_ACCELERATOR
+        self.sizes = [size for size in _SIZES if size <= max(room // params.entity_count, _ALWAYS_FITS)]
+        self.batch_size = self.sizes[-1]
 
     def padded(self, array: np.ndarray) -> np.ndarray:
-        return sharding.pad_rows(array, next(size for size in (1, 16, self.batch_size) if size >= len(array)))
+        return sharding.pad_rows(array, next(size for size in self.sizes if size >= len(array)))
 
-    def arguments(self, queries: Queries) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The anchors, the relations and `for_head`, padded."""
-        for_head, relations = np.divmod(self.padded(queries.roles), self.params.relation_count)
-        return self.padded(queries.anchors).astype(np.int32), relations.astype(np.int32), for_head > 0
+    def arguments(self, queries: Queries) -> np.ndarray:
+        """The padded queries in one array, since each array that is sent costs time. `unpacked` reads it."""
+        return self.padded(np.array(queries, np.int32).T)
 
     def __call__(self, queries: Queries) -> Scored:
-        *dense, cosines = _score(self.params, self.spaces, *self.arguments(queries))
-        scores, pulled, normaliser = (np.asarray(array)[: len(queries.anchors)] for array in dense)
-        if not np.isfinite(normaliser).all():
-            raise NonFiniteError("The model gives NaN or infinite scores.")
-        return Scored(scores, pulled, normaliser, cosines)
+        """Sets the device to work, without waiting."""
+        return _score(self.params, self.spaces, self.arguments(queries))
+
+
+def unpacked(params: Params, arguments: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The anchors, the relations and `for_head`."""
+    anchors, roles = arguments.T
+    return anchors, roles % params.relation_count, roles >= params.relation_count
 
 
 @jax.jit
-def _score(
-    params: Params, spaces: Mapping[str, Space], anchors: jax.Array, relations: jax.Array, for_head: jax.Array
-) -> tuple[jax.Array, jax.Array, jax.Array, dict[str, jax.Array]]:
+def _score(params: Params, spaces: Mapping[str, Space], arguments: jax.Array) -> Scored:
+    anchors, relations, for_head = unpacked(params, arguments)
     scores = vector_scores(params, anchors, relations, for_head)
     cosines = {
         name: jnp.einsum("qd,ed->qe", space.anchors[anchors], space.candidates, precision="highest")
@@ -92,19 +103,29 @@ def _score(
     pulled = scores
     for name, space in spaces.items():
         pulled += space.anchor_pull[anchors, None] * space.candidate_pull * cosines[name]
-    return scores, pulled, jax.nn.logsumexp(scores, axis=1), cosines
+    return Scored(scores, pulled, jax.nn.logsumexp(scores, axis=1), cosines)
 
 
 def top(scores: np.ndarray, count: int) -> np.ndarray:
     """The places of the highest scores above −∞, best first, with ties in order of place."""
-    places = np.flatnonzero(scores >= _threshold(scores, count))
-    places = places[scores[places] > -np.inf]
-    return places[np.argsort(-scores[places], kind="stable")[:count]]
+    return top_of_each(scores[None], count)[1]
 
 
-def _threshold(scores: np.ndarray, count: int) -> float:
+def top_of_each(scores: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """`top` for each row of `[rows, places]`, as (row, place)."""
+    least = np.maximum(_thresholds(scores, count), np.finfo(scores.dtype).min)
+    cells = np.flatnonzero(scores >= least[:, None])
+    row, place = np.divmod(cells, max(scores.shape[1], 1))
+    order = np.lexsort((-scores[row, place], row))
+    order = order[triples.place_in_run(row) < count]
+    return row[order], place[order]
+
+
+def _thresholds(scores: np.ndarray, count: int) -> np.ndarray:
     """A score that at least `count` places reach, and few more: the `count`-th best of the maxima of many stripes."""
-    stripes = 8 * count
-    if len(scores) >= 4 * stripes:
-        scores = scores[: len(scores) // stripes * stripes].reshape(-1, stripes).max(0)
-    return np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
+    stripes, (rows, places) = max(8 * count, 512), scores.shape
+    if count >= places:
+        return np.full(rows, -np.inf, scores.dtype)
+    if places >= 4 * stripes:
+        scores = scores[:, : places // stripes * stripes].reshape(rows, -1, stripes).max(1)
+    return np.partition(scores, -count, axis=1)[:, -count]

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.graph import triples
+from mkge_jax.graph.lookup import Lookup
 from mkge_jax.rules import one_step
 from mkge_jax.rules.links import Links
 from mkge_jax.rules.one_step import LEVELS, OneStepRules
@@ -38,7 +39,8 @@ class Evidence:
 
     def __init__(self, rules: OneStepRules, links: Links):
         self.rules, self.links, self.relations = rules, links, links.facts.relations
-        self.loop_bonus = np.tile(np.where(links.usual_loops, 0, BARRED), 2).astype(np.float32)
+        self._rule_lookup = Lookup(rules.keys)
+        self.loop_bonus = np.where(links.stated.usual_loops, 0, BARRED).astype(np.float32)
 
     @functools.cached_property
     def _digest(self) -> bytes:
@@ -65,7 +67,7 @@ class Evidence:
         counts = self._counts[link]
         query, link = query[counts], link[counts]
         candidate, kind = links.other[link], links.kind[link]
-        rule, has_rule = triples.find(self.rules.keys, one_step.key(roles[query], kind))
+        rule, has_rule = self._rule_lookup.find(one_step.key(roles[query], kind))
         level = np.minimum(index.answers(candidate[has_rule], index.opposite(roles[query[has_rule]])).count, LEVELS - 1)
         confidence, bonus = np.zeros((2, len(link)), np.float32)
         confidence[has_rule] = self.rules.confidence[rule[has_rule], level]

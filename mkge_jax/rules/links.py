@@ -9,7 +9,7 @@ import functools
 import numpy as np
 
 from mkge_jax.graph import triples
-from mkge_jax.graph.facts import Facts, usual_loops
+from mkge_jax.graph.facts import Facts
 from mkge_jax.rules import mentions
 
 CROWDS = 4
@@ -44,13 +44,16 @@ class Links:
     """All links, sorted by anchor, other end and kind. An entity's are `bounds[entity] : bounds[entity + 1]`.
 
     Args:
-        facts: the triples that count as evidence. Loops are no links.
+        facts: the triples that count as evidence.
         text_links: from `from_mentions`.
+
+    Attributes:
+        stated: the index of those triples, and `facts` the same without loops, which are no links.
     """
 
     def __init__(self, facts: np.ndarray, text_links: np.ndarray, entities: int, relations: int):
-        self.usual_loops = usual_loops(facts, relations)
-        self.facts = index = Facts(facts[facts[:, 0] != facts[:, 2]], entities, relations)
+        self.stated, is_link = Facts(facts, entities, relations), facts[:, 0] != facts[:, 2]
+        self.facts = index = self.stated if is_link.all() else Facts(facts[is_link], entities, relations)
         anchor = np.concatenate([np.repeat(index.anchor, index.sizes), text_links[:, 0]])
         other = np.concatenate([index.answer, text_links[:, 2]])
         kind = np.concatenate([np.repeat(kind_of(index.role, index.sizes), index.sizes), text_links[:, 1]])

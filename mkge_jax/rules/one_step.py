@@ -37,6 +37,11 @@ class OneStepRules(NamedTuple):
     confidence: np.ndarray
     bonus: np.ndarray
 
+    @property
+    def weight(self) -> np.floating:
+        """What the bonus is, as a multiple of the confidence's `worth`."""
+        return self.bonus.max() / worth(self.confidence.max())
+
     def roles_and_kinds(self) -> tuple[np.ndarray, np.ndarray]:
         return np.divmod(self.keys, _KINDS)
 

@@ -13,6 +13,7 @@ import numpy as np
 
 from mkge_jax import parallel
 from mkge_jax.graph import triples
+from mkge_jax.graph.lookup import Lookup
 from mkge_jax.progress import log
 from mkge_jax.rules.links import Links, type_of
 
@@ -83,8 +84,13 @@ class Paths(NamedTuple):
 class Walker:
     """The links in bundles: those of one type at one entity. An entity's smallest bundles come first."""
 
-    def __init__(self, links: Links, types: int, trained: np.ndarray | None = None):
-        """With `trained`, only links between such entities are followed."""
+    def __init__(self, links: Links, types: int, rules: PathRules | None, trained: np.ndarray | None = None):
+        """
+        Args:
+            rules: they say which paths go first, and of three steps only theirs count.
+            trained: if given, only links between such entities are followed.
+        """
+        self._rules, self._bodies = rules, Lookup(rules.bodies if rules else np.zeros(0, np.int64))
         self.types, entities = types, links.facts.entities
         anchor, link_type, other = links.anchors(), type_of(links.kind), links.other
         usable = link_type < types if trained is None else trained[anchor] & trained[other]
@@ -102,16 +108,16 @@ class Walker:
         self._bounds = owner.searchsorted(np.arange(entities + 1))
         self.steps = STEPS if (types + 1) ** 4 < 2**63 else STEPS[:2]
 
-    def walk(self, anchors: np.ndarray, roles: np.ndarray, rules: PathRules | None = None) -> list[Paths]:
-        """The paths of two steps and of three. `rules` say which go first, and of three steps only theirs count."""
+    def walk(self, anchors: np.ndarray, roles: np.ndarray) -> list[Paths]:
+        """The paths of two steps and of three."""
         ones = np.ones(len(anchors), np.float32)
         paths, found = Paths(np.arange(len(anchors)), (anchors,), ones, roles.astype(np.int64) + 1, ones, ones), []
         for number, limits in enumerate(self.steps, 1):
-            paths = self._step(paths, limits, rules, follows_all=number <= 2)
+            paths = self._step(paths, limits, follows_all=number <= 2)
             found.append(paths)
         return found[1:]
 
-    def _step(self, paths: Paths, limits: Limits, rules: PathRules | None, follows_all: bool) -> Paths:
+    def _step(self, paths: Paths, limits: Limits, follows_all: bool) -> Paths:
         open_ = np.flatnonzero((paths.promise > 0) | follows_all)
         best = open_[_best_first(paths.query[open_], (paths.weight * (paths.promise + _NO_RULE))[open_])]
         paths = paths.select(best[triples.place_in_run(paths.query[best]) < limits.paths])
@@ -119,14 +125,16 @@ class Walker:
         first = self._bounds[paths.end]
         path, bundle = triples.spans(first, np.minimum(self._bounds[paths.end + 1] - first, limits.types))
         body = paths.body[path] * (self.types + 1) + self._type[bundle] + 1
-        if rules is None:
+        if (rules := self._rules) is None:
             confidence = promise = np.ones(len(body), np.float32)
         else:
-            rule, is_rule = triples.find(rules.bodies, body)
+            rule, is_rule = self._bodies.find(body)
             if not follows_all:
-                path, bundle, body, rule, is_rule = (array[is_rule] for array in (path, bundle, body, rule, is_rule))
-            confidence, promise = (np.zeros(len(rule), np.float32) for _ in range(2))
-            confidence[is_rule], promise[is_rule] = rules.confidence[rule[is_rule]], rules.promise[rule[is_rule]]
+                kept = np.flatnonzero(is_rule)
+                path, bundle, body, rule, is_rule = (array[kept] for array in (path, bundle, body, rule, is_rule))
+            confidence, promise = np.zeros((2, len(rule)), np.float32)
+            if len(rules.bodies):
+                confidence, promise = rules.confidence[rule] * is_rule, rules.promise[rule] * is_rule
         size = self._size[bundle]
         weight, query = (paths.weight[path] / size).astype(np.float32), paths.query[path]
 
@@ -138,11 +146,12 @@ class Walker:
         chosen, link = triples.spans(self._start[bundle[order[within]]], followed[within])
         chosen, end = order[within][chosen], self._other[link]
 
-        earlier = [entities[path[chosen]] for entities in paths.visited]
-        is_new = np.ones(len(end), bool)
-        for entities in earlier[:-1]:
-            is_new &= entities != end
-        chosen, visited = chosen[is_new], tuple(entities[is_new] for entities in (*earlier, end))
+        origin, is_new = path[chosen], np.ones(len(end), bool)
+        for entities in paths.visited[:-1]:
+            is_new &= entities[origin] != end
+        kept = np.flatnonzero(is_new)
+        chosen, origin = chosen[kept], origin[kept]
+        visited = (*(entities[origin] for entities in paths.visited), end[kept])
         return Paths(query[chosen], visited, weight[chosen], body[chosen], confidence[chosen], promise[chosen])
 
 
@@ -158,7 +167,7 @@ def _best_first(query: np.ndarray, priority: np.ndarray) -> np.ndarray:
 
 def mine(links: Links, types: int, trained: np.ndarray) -> PathRules:
     """For each role, walks from a sample of the entities that have it, and counts where each body leads."""
-    facts, walker = links.facts, Walker(links, types, trained)
+    facts, walker = links.facts, Walker(links, types, None, trained)
     if len(walker.steps) < len(STEPS):
         log.warning("With this many relations, rules have two steps at most.")
     per_role = int(np.clip(_MINED_QUERIES // facts.roles, *_MINED_PER_ROLE))
@@ -198,7 +207,7 @@ def _count(walker: Walker, links: Links, queries: np.ndarray) -> tuple[np.ndarra
     )
     is_answer, mass = facts.contains(anchors[query], roles[query], end), np.sqrt(weight)
     bodies, of_hit = triples.numbered(body[is_answer])
-    rule, was_right = triples.find(bodies, body)
+    rule, was_right = Lookup(bodies).find(body)
     hits = np.bincount(of_hit, mass[is_answer], len(bodies))
     confidence = hits / (np.bincount(rule[was_right], mass[was_right], len(bodies)) + _DOUBT)
     rule_and_query, _ = triples.numbered(of_hit * len(queries) + query[is_answer])

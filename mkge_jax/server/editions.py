@@ -5,9 +5,12 @@ import logging
 import os
 from collections.abc import Callable
 
+import numpy as np
+
 from mkge_jax import files
 from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
+from mkge_jax.retrieval.candidates import Queries
 from mkge_jax.server.browsing import Directory
 from mkge_jax.serving import thumbnails
 from mkge_jax.serving.answers import Query
@@ -36,9 +39,9 @@ class Edition:
     def _warm_up(self) -> None:
         """Compiles each size of batch and builds the indexes. A model that cannot answer fails here."""
         entity, relation = self.model.entities[0], self.model.relations[0]
-        both_ways = [Query(entity, relation, None), Query(None, relation, entity)]
-        for queries in (both_ways[:1], both_ways, 16 * both_ways):
-            self.predictor.predict_many(queries, top_k=1)
+        for size in self.model.answering.retriever.sizes:
+            self.model.answering.rank(Queries(*np.zeros((2, size), int)))
+        self.predictor.predict_many([Query(entity, relation, None), Query(None, relation, entity)])
         other = self.model.entities[-1]
         self.predictor.predict_many([Query(entity, None, other), Query(entity, relation, other)], top_k=1, explain=True)
         self.model.entity_labels.matches("")

@@ -12,6 +12,7 @@ from mkge_jax.serving.predictor import Predictor
 T = TypeVar("T")
 
 _QUERIES_AT_ONCE, _ANSWERS_AT_ONCE, _EXPLAINED_AT_ONCE = 16, 160, 32
+_PAUSE_SECONDS = 0.002
 
 
 class BusyError(Exception):
@@ -49,12 +50,17 @@ def _batch_size(limits: Mapping[str, Any]) -> int:
 
 
 class Batcher:
-    """Answers the oldest question together with all others that have its limits. It never waits to fill a batch."""
+    """Answers the oldest question together with all others that have its limits.
+
+    A batch costs little more than a few questions alone. So it waits a moment for as many as the last batch had, whose
+    askers are likely to be back, for as long as they keep coming. One asker alone never waits.
+    """
 
     def __init__(self, room: int):
         self._lane, self._room = Lane(1), room
         self._waiting: list[_Waiting] = []
         self._worker: asyncio.Task[None] | None = None
+        self._expected = 0
 
     async def ask(
         self, predictor: Predictor, queries: Sequence[Query], limits: Mapping[str, Any]
@@ -86,8 +92,15 @@ class Batcher:
         self._waiting = rest
         return batch
 
+    async def _let_gather(self) -> None:
+        seen = 0
+        while seen < len(self._waiting) < self._expected:
+            seen = len(self._waiting)
+            await asyncio.sleep(_PAUSE_SECONDS)
+
     async def _work(self) -> None:
         while self._waiting:
+            await self._let_gather()
             batch = self._next_batch()
             queries = [query for own in batch for query in own.queries]
             try:
@@ -97,6 +110,7 @@ class Batcher:
                     if not own.answers.cancelled():
                         own.answers.set_exception(error)
                 continue
+            self._expected = min(len(batch) + len(self._waiting), _QUERIES_AT_ONCE)
             for own in batch:
                 answers = [next(lists) for _ in own.queries]
                 if not own.answers.cancelled():

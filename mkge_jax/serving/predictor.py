@@ -6,14 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkge_jax import files, sharding
+from mkge_jax import files, parallel, sharding
 from mkge_jax.embedding.score import Params, relation_scores, score_fn
 from mkge_jax.errors import NonFiniteError, UserError, require
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.model.trained import Model
 from mkge_jax.reranking import confidence, reasons
-from mkge_jax.retrieval.candidates import Queries, top
+from mkge_jax.retrieval.candidates import Queries, top, top_of_each
 from mkge_jax.serving import missing, newcomer, search
 from mkge_jax.serving.answers import ASKED, Answer, Limits, Query, find, numbered
 
@@ -120,8 +120,7 @@ class Predictor:
         require(relation, str, "relation", "an id or a name as text")
         wanted, number = Limits.of(limits), self.model.relation_labels.find(relation)
         barred = wanted.barred(self.model)
-        directions = self.model.calibration or confidence.directions(self._answerer.facts)
-        for_head = bool(directions.for_head[number])
+        for_head = bool(self._directions.for_head[number])
         anchors = missing.anchors(
             self._answerer, number + for_head * len(self.model.relations), wanted.top_k, barred if for_head else []
         )
@@ -146,6 +145,11 @@ class Predictor:
         return search.search(self.model, text, images, feature_dir=self._feature_dir, **limits)
 
     @property
+    def _directions(self) -> confidence.Directions:
+        calibration = self.model.calibration
+        return calibration.directions if calibration else confidence.Directions.of(self._answerer.facts)
+
+    @property
     def _stated_params(self) -> Params:
         """The vectors on the host, with the rules over every stated fact."""
         return dataclasses.replace(self.model.vectors, evidence=self._answerer.evidence)
@@ -156,28 +160,28 @@ class Predictor:
         queries = Queries(
             np.where(for_head, ids[places, TAIL], ids[places, HEAD]), ids[places, RELATION] + for_head * relations
         )
-        parts = []
-        for rows in answerer.batches(queries):
+
+        def of_batch(rows: np.ndarray) -> Found:
             batch = queries.select(rows)
             ranking = answerer.rank(batch)
             self._hide(ranking.scores, batch, limits.include_known, barred)
-            best = [top(scores, limits.top_k) for scores in ranking.scores]
-            query, entity = np.repeat(np.arange(len(rows)), [len(own) for own in best]), np.concatenate(best)
+            query, entity = top_of_each(ranking.scores, limits.top_k)
             found = ids[places[rows[query]]]
             found[found == ASKED] = entity
             sureness = np.full(len(query), np.nan)
             if calibration:  # Where this very query is the one that judges a triple, the verdict is at hand.
                 shortlist, roles = ranking.shortlist, batch.roles[query]
                 is_here = (shortlist.candidates[query] == entity[:, None]) & shortlist.listed[query]
-                here, place = np.nonzero(is_here & (calibration.roles(roles % relations) == roles)[:, None])
+                here, place = np.nonzero(is_here & (calibration.directions.roles(roles % relations) == roles)[:, None])
                 if len(here):
-                    sureness[here] = confidence.of_places(answerer, calibration, ranking, query[here], place)
-            parts.append(Found(places[rows[query]], found, ranking.scores[query, entity], sureness))
-        return Found.joined(parts)
+                    sureness[here] = calibration(confidence.grounds(answerer, ranking, query[here], place))
+            return Found(places[rows[query]], found, ranking.scores[query, entity], sureness)
+
+        return Found.joined(list(parallel.ordered(of_batch, answerer.batches(queries))))
 
     def _hide(self, scores: np.ndarray, queries: Queries, include_known: bool, barred: np.ndarray) -> None:
         """An entity is offered as its own answer only where loops are usual, or where the data says so."""
-        is_odd = ~self._answerer.usual_loops[queries.roles] & ~self._known.contains(*queries, queries.anchors)
+        is_odd = ~self._answerer.facts.usual_loops[queries.roles] & ~self._known.contains(*queries, queries.anchors)
         scores[np.flatnonzero(is_odd), queries.anchors[is_odd]] = -np.inf
         scores[:, barred] = -np.inf
         for facts in self._hidden_facts(include_known):
@@ -194,7 +198,9 @@ class Predictor:
             head, _, tail = sharding.pad_rows(ids[own], _PAIRS_AT_ONCE).T
             scores = _finite(np.array(relation_scores(self._stated_params, head, tail))[: len(own)])
             asked = ids[own, :1], every, ids[own, 2:]
-            is_odd_loop = (asked[0] == asked[2]) & ~self._answerer.usual_loops[every] & ~self._known.contains(*asked)
+            is_odd_loop = (
+                (asked[0] == asked[2]) & ~self._answerer.facts.usual_loops[every] & ~self._known.contains(*asked)
+            )
             scores[
                 np.any(
                     [is_odd_loop, *(facts.contains(*asked) for facts in self._hidden_facts(limits.include_known))],
@@ -224,7 +230,10 @@ class Predictor:
         if self.model.calibration is None:
             return found
         open_ = np.flatnonzero(np.isnan(found.confidence))
-        found.confidence[open_] = confidence.of_triples(self._answerer, self.model.calibration, found.triples[open_])
+        if len(open_):
+            found.confidence[open_] = confidence.of_triples(
+                self._answerer, self.model.calibration, found.triples[open_]
+            )
         found.confidence[self.model.denied.contains(*found.triples.T)] = 0
         return found.select(np.flatnonzero(found.confidence.round(4) >= limits.min_confidence))
 
@@ -252,8 +261,7 @@ class Predictor:
 
     def _reasons(self, facts: np.ndarray, is_asked: np.ndarray) -> list[tuple[str, ...]]:
         """From the query that was asked, or for a whole triple from the one that judges it."""
-        directions = self.model.calibration or confidence.directions(self._answerer.facts)
-        for_head = is_asked[:, HEAD] | (~is_asked[:, TAIL] & directions.for_head[facts[:, RELATION]])
+        for_head = is_asked[:, HEAD] | (~is_asked[:, TAIL] & self._directions.for_head[facts[:, RELATION]])
         asked = triples.by_role(facts, len(self.model.relations))[np.arange(len(facts)) + for_head * len(facts)]
         wording = reasons.Wording(self.model.graph, list(self.model.numbers))
         return reasons.explain(self._answerer, wording, Queries(asked[:, 0], asked[:, 1]), asked[:, 2])

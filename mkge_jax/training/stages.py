@@ -42,13 +42,14 @@ def one_step_rules(config: Config, graph: Graph, text_links: np.ndarray) -> Evid
 def mined(model: Model, evidence: Evidence) -> SecondStage:
     """A second stage that has learned nothing from validation, other than which rules it has no example of."""
     graph, trained = model.graph, model.graph.trained
-    numbers = model.knowledge(graph.train, None).numbers
-    unconfirmed = fitting.unconfirmed(evidence, graph.valid, model.known_index)
+    numbers, unconfirmed = model.number_table, np.zeros(len(evidence.rules.keys), np.float32)
+    if not model.config.trust_split:
+        unconfirmed = fitting.unconfirmed(evidence, graph.valid, model.known_index)
     return SecondStage(
         paths=paths.mine(evidence.links, links.type_count(len(graph.relations)), trained),
         bases=model.stage.bases if model.stage else likeness.bases(model.likenesses, model.captions, trained),
         differences=Differences.of(evidence.links.facts, numbers) if numbers.size else None,
-        unconfirmed=np.zeros_like(unconfirmed) if model.config.trust_split else unconfirmed,
+        unconfirmed=unconfirmed,
     )
 
 
@@ -86,8 +87,7 @@ def remined(model: Model) -> Model:
     config, graph, earlier = model.config, model.graph, model.stage
     mentioned = text_links(config, graph)
     if model.rules is not None:  # The weight that validation chose.
-        weight = model.rules.bonus.max() / one_step.worth(np.ones(()))
-        config = dataclasses.replace(config, evidence=max(float(weight), 1e-9))
+        config = dataclasses.replace(config, evidence=max(float(model.rules.weight), 1e-9))
     model = model.with_evidence(one_step_rules(config, graph, mentioned), mentioned)
     if not earlier or not model.evidence:
         return model

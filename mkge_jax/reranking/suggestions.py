@@ -1,0 +1,111 @@
+"""A weighted sample of all suggestions, on which confidence is fitted and measured.
+
+It counts the suggestions of all queries, also of the many that have no hidden answer.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from mkge_jax import parallel
+from mkge_jax.graph.facts import Facts
+from mkge_jax.graph.triples import occurring
+from mkge_jax.reranking import confidence
+from mkge_jax.reranking.answerer import VERDICT, Answerer
+from mkge_jax.reranking.confidence import Directions, Grounds
+from mkge_jax.retrieval.candidates import Queries
+
+_ANSWERED, _UNANSWERED, _SCREENED = 5000, (600, 6000), 8
+_UNANSWERED_OF_NEWCOMERS, _NEWCOMER_EMPHASIS = 2000, 6.0
+_TOP, _STRIDE = 6, 12
+"""Of each shortlist, the first few suggestions are counted, and of the rest every so many."""
+
+
+class Suggestions(NamedTuple):
+    """What each suggestion's confidence rests on, whether it is a hidden fact, and for how many it stands."""
+
+    grounds: Grounds
+    is_fact: np.ndarray
+    weight: np.ndarray
+
+
+def draw(
+    answerer: Answerer,
+    directions: Directions,
+    hidden: np.ndarray,
+    known: Facts,
+    folds_of: Callable[[Queries], np.ndarray | None] = lambda queries: None,
+) -> Suggestions:
+    """Suggestions to count against the `hidden` triples.
+
+    Those that are other `known` facts are left out, and so are those about entities that the split cannot test.
+    If each hidden triple has an end without stated facts, so must each suggestion.
+    """
+    is_tested, is_new = answerer.is_tested_by(hidden), answerer.is_new
+    only_new = is_new[hidden[:, ::2]].any(1).all()
+    if only_new:  # Such a split is about its own new entities, and not about any others that the graph has.
+        is_tested = ~is_new | occurring(hidden, known.entities)
+    answers = Facts(hidden, known.entities, known.relations)
+    most = _UNANSWERED_OF_NEWCOMERS if only_new else min(1500 + 25 * known.relations, _UNANSWERED[1])
+    # New entities are few, and each is a likely anchor of many queries.
+    emphasis = np.where(is_new, _NEWCOMER_EMPHASIS, 0.2 if only_new else 1) * is_tested
+    queries, query_weight = _sample(answerer, directions, answers, emphasis, most)
+
+    def of_batch(rows: np.ndarray) -> Suggestions:
+        batch = queries.select(rows)
+        ranking = answerer.judge(batch, folds=folds_of(batch))
+        shortlist = ranking.shortlist
+        asked = batch.anchors[:, None], batch.roles[:, None], shortlist.candidates
+        is_fact = answers.contains(*asked)
+        is_suggestion = shortlist.listed & (is_fact | ~known.contains(*asked))
+        is_suggestion &= is_tested[batch.anchors, None] & is_tested[shortlist.candidates]
+        if only_new:
+            is_suggestion &= is_new[batch.anchors, None] | is_new[shortlist.candidates]
+        order = np.argsort(-np.where(shortlist.listed, ranking.features[VERDICT], -np.inf), axis=1, kind="stable")
+        rank = np.argsort(order, axis=1)
+        is_sure = is_fact | (rank < _TOP)
+        query, place = np.nonzero(is_suggestion & (is_sure | ((rank + rows[:, None]) % _STRIDE == 0)))
+        weight = query_weight[rows[query]] * np.where(is_sure[query, place], 1, _STRIDE)
+        return Suggestions(confidence.grounds(answerer, ranking, query, place), is_fact[query, place], weight)
+
+    return parallel.joined(parallel.ordered(of_batch, answerer.batches(queries)))
+
+
+def _sample(
+    answerer: Answerer, directions: Directions, hidden: Facts, emphasis: np.ndarray, most: int
+) -> tuple[Queries, np.ndarray]:
+    """Queries, and for how many each stands. Those without a hidden answer are drawn by how promising they look."""
+    rng = np.random.default_rng(0)
+    roles = directions.roles(np.arange(hidden.relations))
+    answered = rng.permutation(np.flatnonzero(np.isin(hidden.role, roles)))
+    wanted = int(np.clip(4 * len(answered), _UNANSWERED[0], most))
+
+    def needs() -> Iterator[tuple[int, np.ndarray]]:
+        for role in roles.tolist():
+            # Where few entities are most of the answers, a suggestion can be sure however unlikely the query.
+            shares = answerer.affinities.of(int(hidden.opposite(role))).answers / (answerer.facts.counts[role] + 1)
+            need = answerer.affinities.of(role).need + 1e-4
+            yield role, emphasis * np.sqrt(need * (shares.max() + 0.02))
+
+    total = sum(float(need.sum()) for _, need in needs())
+    drawn = []
+    for role, need in needs():
+        chance = np.minimum(need * (_SCREENED * wanted / total), 1)
+        anchors = np.flatnonzero(rng.random(len(chance)) < chance)
+        drawn.append((anchors, np.full(len(anchors), role), chance[anchors]))
+    anchors, drawn_roles, chance = map(np.concatenate, zip(*drawn, strict=True))
+    is_open = hidden.answers(anchors, drawn_roles).count == 0
+    screened, chance = Queries(anchors, drawn_roles).select(is_open), chance[is_open]
+    interest = answerer.promise(screened, with_paths=False) + 0.05
+    second_chance = np.minimum(interest * wanted / max(interest.sum(), 1e-9), 1)
+    kept = rng.random(len(chance)) < second_chance
+
+    chosen = answered[:_ANSWERED]
+    queries = Queries(
+        np.concatenate([hidden.anchor[chosen], screened.anchors[kept]]),
+        np.concatenate([hidden.role[chosen], screened.roles[kept]]),
+    )
+    return queries, np.concatenate(
+        [np.full(len(chosen), len(answered) / len(chosen)), 1 / (chance * second_chance)[kept]]
+    )
