@@ -10,22 +10,24 @@ from mkge_jax.graph.graph import Attributes, Graph
 
 
 def hide_entities(graph: Graph, known_by: str, seed: int) -> Graph:
-    """Tests on entities that training never sees, and that keep only their `text` or only their `image`.
+    """Tests on entities that training never sees, and that keep only their `text`, only their `image`, or `both`.
 
     It pools the triples and picks a tenth of the entities that have that modality. Triples with one picked
     end are the test set, those with none are train and valid, and those with two are dropped.
     """
     texts = graph.texts
-    eligible = {"text": [e for e, text in enumerate(texts) if text], "image": list(graph.pictures)}.get(known_by)
+    with_text, with_pictures = [e for e, text in enumerate(texts) if text], list(graph.pictures)
+    eligible = {"text": with_text, "image": with_pictures, "both": [e for e in with_pictures if texts[e]]}.get(known_by)
     if not eligible or graph.features:
         raise UserError(
-            f"--unseen={known_by} must be text or image, and the data must have it, not as ready-made features."
+            f"--unseen={known_by} must be text, image or both, and the data must have it, not as ready-made features."
         )
     picked = set(np.random.default_rng(seed).permutation(eligible)[: max(round(len(eligible) / 10), 1)].tolist())
     pooled = triples.distinct(graph.triples)
     ends = np.isin(pooled[:, ::2], list(picked)).sum(1)
+    means = "text and image" if known_by == "both" else known_by
     origin = dataclasses.replace(
-        graph.origin, notes=[f"The test set is about {len(picked):,} entities known only by {known_by}."]
+        graph.origin, notes=[f"The test set is about {len(picked):,} entities known only by {means}."]
     )
     made = splits.complete({"train": pooled[ends == 0], "test": pooled[ends == 1]}, 0.1, seed, origin)
     numbers = {entity: own for entity, own in graph.attributes.by_entity().items() if entity not in picked}
@@ -39,6 +41,8 @@ def hide_entities(graph: Graph, known_by: str, seed: int) -> Graph:
         false_triples={},  # They belong to the splits that were pooled.
         held_out=("valid",) if len(made["valid"]) else (),
     )
+    if known_by == "both":
+        return graph
     if known_by == "text":
         return dataclasses.replace(graph, pictures={e: own for e, own in graph.pictures.items() if e not in picked})
     names, descriptions = (

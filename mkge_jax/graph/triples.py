@@ -75,6 +75,13 @@ class Answers:
         query, position = spans(self.start, self.count)
         return query, self.values[position]
 
+    def spread(self, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Of each query's answers, `most` at most and evenly spread, as (flat query number, place, answer)."""
+        start, count = self.start.ravel(), self.count.ravel()
+        taken = np.minimum(count, most)
+        query, place = spans(np.zeros(len(taken), int), taken)
+        return query, place, self.values[start[query] + place * count[query] // taken[query]]
+
 
 def answers(known: np.ndarray, queries: np.ndarray, column: int) -> Answers:
     """Looks up what `known` holds in `column` for the other two columns of each query."""

@@ -44,7 +44,7 @@ def load_graph(
             `image_features` likewise.
         holdout: the share of triples for each of valid and test, where the data lacks them.
         split_seed: the seed of that split.
-        unseen: `text` or `image`: test on entities known only by that. See `controls.hide_entities`.
+        unseen: `text`, `image` or `both`: test on entities known only by that. See `controls.hide_entities`.
         shuffle_images: give each entity's pictures to another, as a control.
     """
     if not isinstance(holdout, numbers.Real) or not 0 <= holdout < 0.5:
@@ -52,7 +52,7 @@ def load_graph(
     if not isinstance(split_seed, numbers.Integral) or split_seed < 0:
         raise UserError(f"--split_seed={split_seed!r} must be a whole number, 0 or more.")
     if not isinstance(unseen, str | None):
-        raise UserError(f"--unseen={unseen!r} must be text or image.")
+        raise UserError(f"--unseen={unseen!r} must be text, image or both.")
     if not isinstance(shuffle_images, bool):
         raise UserError(f"shuffle_images={shuffle_images!r} must be True or False.")
     if data is None:

@@ -20,6 +20,7 @@ from mkge_jax.reranking.confidence import Calibration, Directions, Screen
 from mkge_jax.reranking.likeness import Basis
 from mkge_jax.reranking.logistic import Curve
 from mkge_jax.reranking.numbers import Differences
+from mkge_jax.reranking.ridge import Ridge
 from mkge_jax.reranking.stage import SecondStage
 from mkge_jax.rules.one_step import OneStepRules
 from mkge_jax.rules.paths import PathRules
@@ -182,6 +183,7 @@ def _stage(tree: Tree, features: list[str]) -> SecondStage:
         bases={name: Basis(**basis) for name, basis in tree["bases"].items()},
         differences=Differences(**tree["differences"]) if "differences" in tree else None,
         unconfirmed=tree["unconfirmed"],
+        ridges={name: Ridge(**own) for name, own in tree.get("ridges", {}).items()},
         features=features,
         networks=tree.get("networks"),
         newcomer_networks=tree.get("newcomer_networks"),

@@ -236,7 +236,7 @@ class Model:
         spaces = likeness.spaces(stage.bases, self.likenesses, self.captions, is_new) if stage else {}
         has_both = self.config.fusion == "sum" and STRUCTURE in self.own_views and len(self.own_views) > 1
         content = self.main_table - self.own_views[STRUCTURE].values if stage and has_both else None
-        return Knowledge(stated, self.graph.kinds, spaces, content, self.number_table)
+        return Knowledge(stated, self.graph.kinds, spaces, content, self.number_table, self.likenesses if stage else {})
 
     @functools.cached_property
     def measured(self) -> Answerer:

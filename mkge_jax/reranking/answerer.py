@@ -14,8 +14,9 @@ import numpy as np
 from mkge_jax.embedding.score import Params
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
+from mkge_jax.graph.inputs import Inputs
 from mkge_jax.reranking import features as pair
-from mkge_jax.reranking import network, numbers
+from mkge_jax.reranking import network, numbers, ridge
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.comparisons import Comparisons
 from mkge_jax.reranking.features import Features, Shortlist
@@ -41,6 +42,7 @@ class Knowledge:
         stated: the triples that count as evidence.
         content: `[entities, dim]`: the fused vectors less their structure, if they have both.
         numbers: `[entities, attributes]`, with NaN for a missing value.
+        likenesses: by space, the vectors that it was made from.
     """
 
     stated: np.ndarray
@@ -48,6 +50,7 @@ class Knowledge:
     spaces: Mapping[str, Space]
     content: np.ndarray | None
     numbers: np.ndarray
+    likenesses: Mapping[str, Inputs]
 
 
 class Ranking(NamedTuple):
@@ -88,7 +91,8 @@ class Answerer:
 
     def with_stage(self, stage: SecondStage) -> "Answerer":
         """The same preparations, for a stage that differs only in what it learned from validation."""
-        changed = object.__new__(Answerer)
+        assert self.stage
+        changed, stage = object.__new__(Answerer), dataclasses.replace(stage, ridges=self.stage.ridges)
         changed.__dict__ = {name: value for name, value in vars(self).items() if name != "_networks"} | {"stage": stage}
         return changed
 
@@ -139,6 +143,8 @@ class Answerer:
             features |= pair.of_paths(shortlist, place_of, walked)
             if self.stage.differences:
                 features |= pair.of_numbers(shortlist, self.stage.differences, self.numbers)
+            for name, own in self.stage.ridges.items():
+                features |= ridge.features(name, own, self.knowledge.likenesses[name], shortlist, self.facts)
             features |= compared()
             features["prior: pull"] = score - features["vectors: score"] + self._newcomer_bonus[shortlist.candidates]
             score = features["vectors: score"]

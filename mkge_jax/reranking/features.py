@@ -171,10 +171,8 @@ def peers(shortlist: Shortlist, facts: Facts) -> Peers:
     anchors, roles = shortlist.queries
 
     def spread(answers: triples.Answers) -> np.ndarray:
-        taken = np.minimum(answers.count, PEERS).ravel()
-        owner, nth = triples.spans(np.zeros(len(taken), int), taken)
-        chosen = np.full((len(taken), PEERS), -1, np.int32)
-        chosen[owner, nth] = answers.values[answers.start.flat[owner] + nth * answers.count.flat[owner] // taken[owner]]
+        chosen, (query, place, peer) = np.full((answers.count.size, PEERS), -1, np.int32), answers.spread(PEERS)
+        chosen[query, place] = peer
         return chosen.reshape(*answers.count.shape, PEERS)
 
     holders = spread(facts.answers(shortlist.candidates, facts.opposite(roles)[:, None]))

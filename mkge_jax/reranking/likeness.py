@@ -31,7 +31,7 @@ class Basis(NamedTuple):
         entities = np.flatnonzero(vectors.present & trained)
         sample = vectors.values[entities[:: max(len(entities) // _SAMPLE, 1)]].astype(np.float32)
         centre = sample.mean(0) if len(sample) > 1 else np.zeros(sample.shape[1], np.float32)
-        centred = _unit(sample - centre)
+        centred = unit(sample - centre)
         _, axes = np.linalg.eigh(centred.T @ centred)
         return cls(centre, np.ascontiguousarray(axes[:, -WIDTH:]))
 
@@ -39,11 +39,11 @@ class Basis(NamedTuple):
         """Vectors of length 1, and 0 for entities that have none."""
         placed = np.zeros((len(vectors.present), self.axes.shape[1]), np.float32)
         entities = np.flatnonzero(vectors.present)
-        placed[entities] = _unit(vectors.values[entities].astype(np.float32) @ self.axes - self.centre @ self.axes)
+        placed[entities] = unit(vectors.values[entities].astype(np.float32) @ self.axes - self.centre @ self.axes)
         return placed
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def unit(vectors: np.ndarray) -> np.ndarray:
     return vectors / np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)[:, None]
 
 
@@ -97,7 +97,7 @@ def bases(vectors: Mapping[str, Inputs], captions: Mapping[str, Inputs], trained
             own.values[own.present & trained][:_SAMPLE] - centre
             for own, centre in zip((vectors[name], captions[name]), centres, strict=True)
         ]
-        spread = sum(_unit(part).T @ _unit(part) / len(part) for part in centred)
+        spread = sum(unit(part).T @ unit(part) / len(part) for part in centred)
         axes = np.ascontiguousarray(np.linalg.eigh(spread)[1][:, -_SHARED_WIDTH:])
         found |= {f"{name} to name": Basis(centres[0], axes), f"name to {name}": Basis(centres[1], axes)}
     return found
@@ -123,4 +123,4 @@ def surroundings(table: np.ndarray, facts: Facts) -> np.ndarray:
     """For each entity, the direction of its neighbours' vectors, with a hub counting for less than a rare neighbour."""
     anchors, size = np.repeat(facts.anchor, facts.sizes), (facts.entities, facts.entities)
     weights = 1 / np.log(2 + facts.degree[facts.answer], dtype=np.float32)
-    return _unit(scipy.sparse.csr_array((weights, (anchors, facts.answer)), size) @ table)
+    return unit(scipy.sparse.csr_array((weights, (anchors, facts.answer)), size) @ table)

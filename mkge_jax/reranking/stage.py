@@ -9,6 +9,7 @@ from mkge_jax.reranking import network
 from mkge_jax.reranking.likeness import Basis
 from mkge_jax.reranking.network import Weights
 from mkge_jax.reranking.numbers import Differences
+from mkge_jax.reranking.ridge import Ridge
 from mkge_jax.rules.paths import PathRules
 
 
@@ -17,6 +18,7 @@ class SecondStage:
     """
     Attributes:
         bases: by space: `FUSED`, and each modality that has a likeness.
+        ridges: by modality with a likeness.
         features: the names of the networks' inputs, in order.
         networks: None where there were too few validation triples. The prior alone then orders the answers.
         newcomer_networks: those that rank a pair with a new entity, where they had to be rehearsed.
@@ -29,6 +31,7 @@ class SecondStage:
     bases: Mapping[str, Basis]
     differences: Differences | None
     unconfirmed: np.ndarray
+    ridges: Mapping[str, Ridge] = dataclasses.field(default_factory=dict)
     features: Sequence[str] = ()
     networks: Weights | None = None
     newcomer_networks: Weights | None = None

@@ -22,6 +22,7 @@ from mkge_jax.training.state import RELATION, Problem
 _EPOCHS, _LEAST_STEPS = 6, 20
 _REPLAYED_PER_ENTITY = 8
 _NEIGHBOUR_RATE = 0.5
+_NONE = np.zeros((0, 3), np.int32)
 _OTHERS = 20_000
 """Entities that take part only as negatives."""
 
@@ -61,10 +62,19 @@ class _Adjusted(_Fixed):
 
 def adjusted(model: Model, added: np.ndarray, withdrawn: np.ndarray, old_relations: int) -> Model:
     """`model` has the new graph and views, but still the old relation table and structure vectors."""
+    graph, rng = model.graph, np.random.default_rng(model.config.seed)
+    is_moved = triples.occurring(np.concatenate([added, withdrawn]), len(graph.entities))
+    replayed = _replayed(graph.train[~triples.contains(added, graph.train)], is_moved & graph.trained, rng)
+    return placed(model, added, is_moved, replayed, old_relations)
+
+
+def placed(
+    model: Model, added: np.ndarray, is_moved: np.ndarray, replayed: np.ndarray = _NONE, old_relations: int = 0
+) -> Model:
+    """Fits the structure vectors that `is_moved`, and any relations after the old ones, to both sets of triples."""
     graph, config, rng = model.graph, model.config, np.random.default_rng(model.config.seed)
-    count = len(graph.entities)
-    is_moved = triples.occurring(np.concatenate([added, withdrawn]), count) & graph.trained
-    fitted = np.concatenate([added, _replayed(graph.train[~triples.contains(added, graph.train)], is_moved, rng)])
+    count, old_relations = len(graph.entities), old_relations or len(graph.relations)
+    is_moved, fitted = is_moved & graph.trained, np.concatenate([added, replayed])
     if not len(fitted):
         fitted = graph.train[:1]
     takes_part = triples.occurring(fitted, count)

@@ -2,7 +2,8 @@
 
 A validation split seldom has such entities, so the second stage could not otherwise learn what their text and pictures
 are worth. Their own views would flatter them, since the encoders were trained on their triples. So each gets the view
-that a ridge regression from the other entities' features predicts.
+that a ridge regression from the other entities' features predicts. Their neighbours' structure vectors would give
+them away too, so those are fitted afresh.
 """
 
 import dataclasses
@@ -10,11 +11,16 @@ import dataclasses
 import numpy as np
 
 from mkge_jax.embedding.fusion import FUSED
+from mkge_jax.graph import triples
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.model.trained import Model
+from mkge_jax.settings import STRUCTURE
+from mkge_jax.training import refit
 
 _SHARE, _MOST_PER_MODALITY, _MAX_DEGREE, _LEAST_ENTITIES = 0.12, 250, 30, 100
 _MOST_TRIPLES = 2000
+_REMEMBERING_DEGREE = 40
+"""An entity with more triples than this keeps little of any one in its vector."""
 _RIDGE, _REGRESSED = 0.3, 20_000
 
 
@@ -56,7 +62,20 @@ def without_some_entities(model: Model) -> tuple[Model, np.ndarray] | None:
         tuned={},
     )
     hidden_triples = rng.permutation(graph.train[ends_gone == 1])[:_MOST_TRIPLES]
-    return (rehearsed, hidden_triples) if len(hidden_triples) else None
+    if not len(hidden_triples):
+        return None
+    remembers = triples.occurring(graph.train[ends_gone > 0], len(degree)) & (degree <= _REMEMBERING_DEGREE)
+    return _placed_afresh(rehearsed, remembers), hidden_triples
+
+
+def _placed_afresh(model: Model, entities: np.ndarray) -> Model:
+    """The model with new structure vectors for these `bool[entities]`, from the triples that they still have."""
+    if STRUCTURE not in model.own_views:
+        return model
+    values, present = model.own_views[STRUCTURE]
+    blank = Inputs(values * ~entities[:, None], present & ~entities)
+    model, train = dataclasses.replace(model, own_views={**model.own_views, STRUCTURE: blank}), model.graph.train
+    return refit.placed(model, train[entities[train[:, ::2]].any(1)], entities)
 
 
 def _predicted(features: np.ndarray, targets: np.ndarray, asked: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ import dataclasses
 import numpy as np
 
 from mkge_jax.config import Config
+from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import Graph
 from mkge_jax.model.trained import Model
@@ -12,6 +13,7 @@ from mkge_jax.progress import log
 from mkge_jax.reranking import fitting, likeness
 from mkge_jax.reranking.answerer import Answerer
 from mkge_jax.reranking.numbers import Differences
+from mkge_jax.reranking.ridge import Ridge
 from mkge_jax.reranking.stage import SecondStage
 from mkge_jax.rules import links, mentions, one_step, paths
 from mkge_jax.rules.evidence import Evidence
@@ -50,7 +52,17 @@ def mined(model: Model, evidence: Evidence) -> SecondStage:
         bases=model.stage.bases if model.stage else likeness.bases(model.likenesses, model.captions, trained),
         differences=Differences.of(evidence.links.facts, numbers) if numbers.size else None,
         unconfirmed=unconfirmed,
+        ridges=model.stage.ridges if model.stage else _ridges(model),
     )
+
+
+def _ridges(model: Model) -> dict[str, Ridge]:
+    trained = model.graph.trained
+    return {
+        name: Ridge.of(own, trained)
+        for name, own in model.likenesses.items()
+        if name != FUSED and (own.present & trained).any()
+    }
 
 
 def completed(model: Model) -> Model:
@@ -67,7 +79,8 @@ def completed(model: Model) -> Model:
         if not exercises[0].answerer.has_many_newcomers(graph.valid) and (
             rehearsed := rehearsal.without_some_entities(model)
         ):
-            exercises.append(_exercise(rehearsed[0], stage, rehearsed[1]))
+            without, hidden = rehearsed
+            exercises.append(_exercise(without, dataclasses.replace(stage, ridges=_ridges(without)), hidden))
         stage = fitting.with_networks(stage, exercises, model.known_index, config.seed)
         exercises = [fitting.Exercise(answerer.with_stage(stage), hidden) for answerer, hidden in exercises]
         if not stage.networks:
