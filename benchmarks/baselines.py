@@ -12,10 +12,10 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.sparse
-from sklearn.linear_model import LogisticRegression
+import torch
 
 import mkge_jax
-from mkge_jax.evaluation import final
+from mkge_jax.evaluation import final, metrics
 from mkge_jax.graph import triples
 from mkge_jax.retrieval.candidates import Queries
 
@@ -30,9 +30,20 @@ def neighbours(features: np.ndarray, classes: np.ndarray, asked: np.ndarray, sha
 
 
 def regression(features: np.ndarray, classes: np.ndarray, asked: np.ndarray, inverse_penalty: float) -> np.ndarray:
-    if classes.max() == 0:
-        return np.ones((len(asked), 1))
-    return LogisticRegression(C=inverse_penalty, max_iter=100).fit(features, classes).predict_proba(asked)
+    """scikit-learn's multinomial model and penalty. Its own solver is too slow for thousands of classes."""
+    inputs, targets, count = torch.tensor(features).float(), torch.tensor(classes), int(classes.max()) + 1
+    weights, bias = (torch.zeros(shape, requires_grad=True) for shape in ((features.shape[1], count), (count,)))
+    solver = torch.optim.LBFGS([weights, bias], max_iter=100, history_size=10, line_search_fn="strong_wolfe")
+
+    def cost() -> torch.Tensor:
+        solver.zero_grad()
+        loss = torch.nn.functional.cross_entropy(inputs @ weights + bias, targets, reduction="sum")
+        total = (loss + weights.square().sum() / (2 * inverse_penalty)) / len(targets)
+        total.backward()
+        return total
+
+    solver.step(cost)
+    return (torch.tensor(asked).float() @ weights + bias).softmax(1).detach().numpy()
 
 
 BASELINES = {"nearest neighbours": (neighbours, (10, 20, 40)), "logistic regression": (regression, (10, 100))}
@@ -90,7 +101,7 @@ def compare(workdir: str) -> dict[str, float]:
     fitted, tried = train[ends == 0], train[ends == 1]
     tried = tried[(triples.occurring(fitted, len(trained)) | is_tried)[tried[:, ::2]].all(1)]
     test = test[(trained | features.any(1))[test[:, ::2]].all(1)]
-    figures = {"mkge_jax": mkge_jax.evaluate(model)["link_prediction"]["default"]["filtered"]["mrr"]}
+    figures = {"mkge_jax": metrics.mrr(final.ranks(model, model.graph.test).filtered)}
     figures["with the same help"] = helped(model, test)
     for name, (baseline, settings) in BASELINES.items():
         best = max(settings, key=lambda setting: mrr(model, features, fitted, tried, baseline, setting))
@@ -99,6 +110,7 @@ def compare(workdir: str) -> dict[str, float]:
 
 
 if __name__ == "__main__":
+    torch.set_flush_denormal(True)
     print(f"| | mkge_jax | with the same help | {' | '.join(BASELINES)} |\n|---|--:|--:|--:|--:|")
     for workdir in sys.argv[1:]:
         print(f"| {workdir} | {' | '.join(f'{value:.3f}' for value in compare(workdir).values())} |", flush=True)

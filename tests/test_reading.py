@@ -368,5 +368,8 @@ def test_the_unseen_entity_protocol():
     assert graph.held_out == ("valid",)
     assert (np.isin(graph.test[:, ::2], list(hidden)).sum(1) == 1).all()
     assert not np.isin(np.concatenate([graph.train, graph.valid])[:, ::2], list(hidden)).any()
+    with_both = load_graph("wordnet", unseen="both")
+    new = np.setdiff1d(with_both.test[:, ::2], with_both.train[:, ::2]).tolist()
+    assert with_both.texts == whole.texts and len(set(new) & with_both.pictures.keys()) >= len(hidden) - 5
     shuffled = load_graph("wordnet", shuffle_images=True)
     assert all(shuffled.pictures[e][0].name != own[0].name for e, own in whole.pictures.items())

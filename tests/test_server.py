@@ -225,6 +225,36 @@ def test_waiting_questions_share_a_batch_and_a_faulty_one_fails_alone(api, direc
         assert_same(response["answers"], direct.predict(**request))
 
 
+def test_a_batch_waits_for_askers_who_keep_coming_and_one_asker_never_waits(monkeypatch):
+    class Echo:
+        def predict_many(self, queries, top_k):
+            sizes.append(len(queries))
+            return [[query] for query in queries]
+
+    async def pause(seconds):
+        if late:
+            asking.append(asyncio.create_task(ask(late.pop())))
+        pauses.append(seconds)
+        await sleep(0)
+
+    def ask(query):
+        return batcher.ask(echo, [query], {"top_k": 10})
+
+    async def rounds():
+        await ask("alone")
+        await ask("alone")
+        assert not pauses
+        await asyncio.gather(*map(ask, "abcd"))
+        late.extend("bcd")
+        await ask("a")
+        await asyncio.gather(*asking)
+
+    batcher, echo, sleep, sizes, pauses, late, asking = lanes.Batcher(room=9), Echo(), asyncio.sleep, [], [], [], []
+    monkeypatch.setattr(asyncio, "sleep", pause)
+    asyncio.run(rounds())
+    assert sizes == [1, 1, 4, 4]
+
+
 def test_a_long_list_gives_way_to_a_later_question():
     class Echo:
         def predict_many(self, queries, top_k):

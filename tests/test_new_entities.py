@@ -1,0 +1,65 @@
+"""What the second stage knows of entities that have no triple, and the rehearsal that it learns this from."""
+
+import dataclasses
+
+import helpers
+import numpy as np
+import pytest
+
+import mkge_jax
+from mkge_jax.graph.facts import Facts
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.reranking import likeness, ridge
+from mkge_jax.training import rehearsal
+
+
+@pytest.fixture(scope="module")
+def model():
+    """An item's features give its group away, through noise."""
+    (rows, entities), rng = helpers.catalogue(300), np.random.default_rng(0)
+    groups = {head: int(tail[5:]) for head, relation, tail in rows if relation == "in_group"}
+    features = {item: np.eye(24)[group] + rng.normal(0, 0.15, 24) for item, group in groups.items()}
+    return helpers.trained(mkge_jax.load_graph(rows, entities=entities, image_features=features)).model
+
+
+def test_the_ridge_classifier_is_the_regression_that_it_stands_for():
+    rng, (trained, classes, new) = np.random.default_rng(0), (60, 4, 5)
+    label = rng.integers(classes, size=trained)
+    facts = np.stack([np.arange(trained), np.zeros(trained, int), trained + label], axis=1).astype(np.int32)
+    present = ~np.isin(np.arange(trained + classes + new), trained + np.arange(classes))
+    vectors = Inputs(rng.normal(size=(len(present), 6)).astype(np.float32), present)
+    rows = likeness.unit(vectors.values - vectors.values[:trained].mean(0))
+    weights = np.linalg.solve(rows[:trained].T @ rows[:trained] + 0.3 * np.eye(6), rows[:trained].T @ np.eye(4)[label])
+
+    asked, answer = (grid.ravel() for grid in np.mgrid[trained + classes : len(present), trained : trained + classes])
+    found = ridge.Ridge.of(vectors, np.arange(len(present)) < trained + classes).predictions(
+        vectors, Facts(facts, len(present), 1), asked, np.zeros_like(asked), answer
+    )
+    np.testing.assert_allclose(found, (rows[-new:] @ weights).ravel(), atol=1e-4)
+
+
+def test_a_rehearsal_keeps_no_trace_of_the_hidden_triples_in_structure_vectors(model):
+    rehearsed, hidden = rehearsal.without_some_entities(model)
+    degree = np.bincount(model.graph.train[:, ::2].ravel())
+    ends = np.unique(hidden[:, ::2])
+    is_new = ~rehearsed.graph.trained[ends]
+    assert is_new.sum() > 20 and not rehearsed.own_views["structure"].values[ends[is_new]].any()
+
+    neighbours = ends[~is_new & (degree[ends] <= 40)]
+    values, present = model.own_views["structure"]
+    marked = Inputs(values + np.isin(np.arange(len(values)), neighbours)[:, None], present)
+    other, _ = rehearsal.without_some_entities(
+        dataclasses.replace(model, own_views={**model.own_views, "structure": marked})
+    )
+    assert len(neighbours) > 20
+    np.testing.assert_allclose(other.main_table, rehearsed.main_table, atol=1e-5)
+
+
+def test_a_saved_model_keeps_its_classifier_and_places_a_new_entity(model, tmp_path):
+    mkge_jax.save(model, tmp_path)
+    loaded = mkge_jax.load(tmp_path)
+    np.testing.assert_array_equal(loaded.stage.ridges["image"].axes, model.stage.ridges["image"].axes)
+    new = {f"new{group}": np.eye(24)[group] for group in range(20)}
+    larger = mkge_jax.update(loaded, [], entities=dict.fromkeys(new, mkge_jax.Entity()), image_features=new)
+    lists = mkge_jax.predict_many(larger, [(label, "in_group", None) for label in new], top_k=1)
+    assert [own[0].tail for own in lists] == [f"group{group}" for group in range(20)]
