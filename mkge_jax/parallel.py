@@ -16,6 +16,14 @@ Result = TypeVar("Result")
 _MOST_THREADS = 4
 
 
+def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Starts the work on another thread. The function that is returned waits for its result."""
+    pool = ThreadPoolExecutor(1)
+    running = pool.submit(work)
+    pool.shutdown(wait=False)
+    return running.result
+
+
 def joined(parts: Iterable[Result]) -> Result:
     """The results of several batches, each a tree of arrays, as one."""
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)

@@ -8,7 +8,7 @@ import sys
 
 import helpers
 import pytest
-from tensorboardX.proto.event_pb2 import Event
+from tensorboard.compat.proto.event_pb2 import Event
 
 import mkge_jax
 from mkge_jax import presets

@@ -1,5 +1,6 @@
 """Several devices, several processes, and lowering for accelerators that are not here."""
 
+import dataclasses
 import json
 import re
 import shutil
@@ -16,7 +17,7 @@ import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.pretrained import alexnet, frozen
 from mkge_jax.retrieval import counting, kernel
-from mkge_jax.training import state, step
+from mkge_jax.training import state, step, tables
 from mkge_jax.training.checkpoint import Checkpoints
 
 SMALL = {"text_encoder": "cnn", "dim": 8, "word_dim": 8, "hidden": 4, "batch_size": 50, "eval_every": 0}
@@ -39,6 +40,22 @@ def test_training_does_not_depend_on_the_device_count(kind, devices, quick_compi
     one, many = (fitting(**SGD | KINDS[kind]).run(sharding.make_mesh(count))[1] for count in (1, devices))
     assert_close(one.params, many.params)
     assert many.history.losses == pytest.approx(one.history.losses, rel=1e-5)
+
+
+@pytest.mark.parametrize(("kind", "devices"), [("paper", 1), ("paper", 3), ("sampled", 8)])
+def test_validation_sees_the_vectors_that_the_model_has(kind, devices, quick_compiles):
+    """Three entities have no training triple: one has text, one a picture and one nothing."""
+    graph, features = helpers.random_graph(31)
+    descriptions = ["", "", "red lamp", *graph.descriptions[3:]]
+    graph = dataclasses.replace(graph, train=graph.train[graph.train[:, ::2].min(1) > 2], descriptions=descriptions)
+    own, mesh = helpers.fitting(presets.check(**SGD | KINDS[kind]), graph, features), sharding.make_mesh(devices)
+    params, inputs = state.initial(own.problem, mesh).params, {each.name: x for each, x in own.inputs.items()}
+    others = tables.Others.of(own.problem, inputs, graph.trained, graph.entities, devices)
+    made = tables.build(own.problem, mesh, 31)(
+        params, own.problem.place(mesh).inputs, sharding.place(others, mesh, sharding.ROWS)
+    )
+    expected = own.model(jax.tree.map(np.asarray, params)).vectors.views
+    assert_close({view: np.asarray(table)[:31] for view, table in made.items()}, expected)
 
 
 def test_a_checkpoint_restores_on_any_device_count(tmp_path, quick_compiles):

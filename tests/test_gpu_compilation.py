@@ -21,9 +21,9 @@ import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.pretrained import alexnet, bert, dinov2, frozen, packing, siglip
 from mkge_jax.pretrained.transformer import Layout
-from mkge_jax.reranking import features, likeness, network
+from mkge_jax.reranking import comparisons, likeness, network
 from mkge_jax.retrieval import candidates, counting, kernel, ranking
-from mkge_jax.training import state, step
+from mkge_jax.training import state, step, tables
 
 pytestmark = pytest.mark.skipif(
     not importlib.util.find_spec("jax_cuda13_plugin") and not os.environ.get("MKGE_NEEDS_CUDA_PLUGIN"),
@@ -90,6 +90,17 @@ def test_a_training_step_copies_and_gathers_no_table(preset, budget, mesh):
     # The state is updated in place.
     assert program.memory_analysis().alias_size_in_bytes >= 0.99 * program.memory_analysis().output_size_in_bytes
     assert temporary(program) < budget
+
+
+@pytest.mark.parametrize("preset", SCORES)
+def test_validation_makes_its_tables_a_block_at_a_time(preset, mesh):
+    problem = problem_of(preset)
+    inputs, trained = problem.data.inputs, np.ones(ENTITIES, bool)
+    others = tables.Others.of(problem, inputs, trained, [""] * ENTITIES, mesh.size)
+    arguments = state.abstract(problem, mesh).params, *gpus.placed((inputs, others), mesh, sharding.ROWS)
+    program = gpus.compiled(tables.build(problem, mesh, ENTITIES), *arguments)
+    assert max(moved(program), default=0) < ENTITIES * SCORES[preset]["dim"] // mesh.size
+    assert temporary(program) < 128
 
 
 def params_on(mesh, preset, spec):
@@ -169,16 +180,17 @@ def test_the_programs_that_answer(preset, card):
     params, array = params_on(mesh, preset, sharding.WHOLE), functools.partial(gpus.array, mesh)
     table, pull, ids = array((ENTITIES, 128)), array((ENTITIES,)), array((64,), np.int32)
     spaces = {"text": candidates.Space(table, table, pull, pull)} if preset == "accurate" else {}
-    queries = ids, ids, array((64,), bool)
-    programs = [gpus.compiled(candidates._score, params, spaces, *queries)]
+    queries = array((64, 2), np.int32)
+    programs = [gpus.compiled(candidates._score, params, spaces, queries)]
     if preset == "accurate":
-        tables = features.PairTables(params.views["fused"], {"text": table})
+        paired = comparisons.PairTables(params.views["fused"], {"text": table})
         peers = likeness.Peers(array((64, 101, likeness.PEERS), np.int32), array((64, likeness.PEERS), np.int32))
-        cosines, listed = programs[0].out_info[-1], array((64, 101), np.int32)
-        programs.append(gpus.compiled(features._on_device, params, spaces, tables, cosines, queries, listed, peers))
+        scored, listed = programs[0].out_info, array((64, 101), np.int32)
+        programs.append(gpus.compiled(comparisons._compare, params, spaces, paired, scored, queries, listed, peers))
+        programs.append(gpus.compiled(comparisons._both_ways, params, array((comparisons.PAIRS_AT_ONCE, 3), np.int32)))
         weights = mkge_jax.load(helpers.ROOT / "tests/format2").stage.networks
         pairs = array((64, 101, weights["centre"].shape[1]), np.float16)
-        lists = network.Lists(pairs, array((64, 101)), array((64, 101), bool), *queries[1:])
+        lists = network.Lists(pairs, array((64, 101)), array((64, 101), bool), ids, array((64,), bool))
         programs.append(gpus.compiled(network.logits, gpus.placed(weights, mesh), lists))
         one = jax.tree.map(lambda stacked: stacked[0], weights)
         start = gpus.placed((one, jax.eval_shape(network._optimizer().init, one), one), mesh)

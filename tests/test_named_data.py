@@ -8,7 +8,7 @@ import pytest
 import tensorflow_datasets as tfds
 from array_record.python.array_record_module import ArrayRecordReader
 from helpers import labelled, write_picture
-from tensorboardX.record_writer import RecordWriter
+from tensorboard.summary.writer.record_writer import RecordWriter
 
 from mkge_jax import UserError, load_graph
 from mkge_jax.data.tfds_builder import Wn9Img
@@ -98,7 +98,7 @@ def prepare(name, features, **splits):
 def as_tfrecords(folder):
     """Rewrites prepared data sets in TFDS's default format, which it needs TensorFlow to write."""
     for path in list(folder.rglob("*.array_record-*")):
-        writer = RecordWriter(str(path).replace("array_record", "tfrecord"))
+        writer = RecordWriter(path.with_name(path.name.replace("array_record", "tfrecord")).open("wb"))
         for record in ArrayRecordReader(str(path)).read_all():
             writer.write(record)
         writer.close()

@@ -10,8 +10,9 @@ import reference
 import mkge_jax
 from mkge_jax import UserError
 from mkge_jax.evaluation import final
-from mkge_jax.reranking import fitting
-from mkge_jax.retrieval.candidates import Queries, top
+from mkge_jax.graph.lookup import Lookup
+from mkge_jax.reranking import calibrating, confidence, fitting
+from mkge_jax.retrieval.candidates import Queries, top_of_each
 from mkge_jax.serving import missing
 
 ROWS, ENTITIES = helpers.catalogue()
@@ -149,6 +150,27 @@ def test_a_triple_has_one_confidence(predictor):
         assert [a.confidence for a in others] == pytest.approx([whole.confidence] * 4, abs=2e-4)
 
 
+def test_the_screen_spares_queries_and_gives_the_confidence_that_was_fitted(result, monkeypatch, tmp_path):
+    monkeypatch.setattr(calibrating, "_LEAST_LIKELY", 10)
+    model, answerer = result.model, result.model.measured
+    calibration = fitting.calibration([fitting.Exercise(answerer, model.graph.valid)], model.known_index)
+    mkge_jax.save(model.but(calibration=calibration), tmp_path)
+    rng = np.random.default_rng(0)
+    false = helpers.random_triples(rng, 40, len(model.entities), len(model.relations))
+    asked = np.concatenate(
+        [model.graph.test[:20], false[~model.known_index.contains(*false.T) & (false[:, 0] != false[:, 2])][:28]]
+    )
+    queries, answers = calibration.directions.queries(asked)
+    ranking = answerer.judge(queries, answers)
+    expected = calibration(confidence.grounds(answerer, ranking, np.arange(48), np.full(48, -1)))
+
+    judged, judge = [], answerer.judge
+    monkeypatch.setattr(answerer, "judge", lambda own, *rest: judged.extend(own.anchors) or judge(own, *rest))
+    found = confidence.of_triples(answerer, mkge_jax.load(tmp_path).calibration, asked)
+    np.testing.assert_allclose(found, expected, rtol=0.01, atol=1e-6)
+    assert 15 <= len(judged) <= 35 and 0 < calibration.screen.bar <= 0.005
+
+
 def test_confidence_is_calibrated_over_all_queries_also_those_with_no_answer(result):
     """Counted here over every anchor and relation, where `metrics.json` estimates it from a sample."""
     model = dataclasses.replace(result.model, graph=dataclasses.replace(result.model.graph, held_out=()))
@@ -215,11 +237,22 @@ def test_features_that_say_nothing_cost_no_accuracy(result):
 
 
 def test_top_keeps_ties_in_order_and_leaves_out_what_is_barred():
-    scores = np.random.default_rng(0).integers(0, 50, 5000).astype(np.float32)
-    scores[::3] = -np.inf
+    scores = np.random.default_rng(0).integers(0, 50, (3, 5000)).astype(np.float32)
+    scores[0, ::3] = scores[1, 5:] = -np.inf
     for count in (1, 10, 200, 9000):
-        expected = [place for place in np.argsort(-scores, kind="stable")[:count] if scores[place] > -np.inf]
-        assert top(scores, count).tolist() == expected
+        order = np.argsort(-scores, kind="stable")[:, :count]
+        expected = [(row, place) for row, own in enumerate(order) for place in own if scores[row, place] > -np.inf]
+        assert [*zip(*top_of_each(scores, count), strict=True)] == expected
+
+
+@pytest.mark.parametrize("count", [1, 7, 20_000])
+def test_the_hash_table_finds_just_the_keys_that_are_there(count):
+    rng = np.random.default_rng(0)
+    keys = np.unique(rng.integers(0, 2**40, count))
+    wanted = rng.choice([*keys, *(keys + 1), 0, 2**41], (50, 100))
+    places, is_found = Lookup(keys).find(wanted)
+    np.testing.assert_array_equal(is_found, np.isin(wanted, keys))
+    np.testing.assert_array_equal(keys[places[is_found]], wanted[is_found])
 
 
 def test_false_triples_are_told_from_facts(mkge, tmp_path):

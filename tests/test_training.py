@@ -101,12 +101,26 @@ def test_working_by_word_and_by_place_agree(monkeypatch):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-3), by_word, by_place)
 
 
+@pytest.mark.parametrize("preset", ["paper", "accurate"])
+def test_encoding_each_entity_once_takes_the_same_steps(preset, monkeypatch):
+    graph, features = helpers.random_graph()
+    settings = {"preset": preset, "eval_every": 0, "epochs": 1, "precision": "float32", "optimizer": "sgd"}
+    settings |= {"learning_rate": 0.01, "encoder_learning_rate": 0}
+    once = fit(graph, features, **settings)[1].params
+    monkeypatch.setattr(sampling.Plan, "places", lambda *_: 0)
+    at_each_place = fit(graph, features, **settings)[1].params
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), once, at_each_place)
+
+
 def with_scripted_validation(mrrs, **settings):
     """The outcome, and the parameters that each validation saw."""
     graph, features = helpers.random_graph()
     problem, seen = helpers.fitting(presets.check(**SMALL | settings, eval_every=1), graph, features).problem, []
     return loop.Loop(
-        problem, problem.settings, sharding.make_mesh(), lambda p: seen.append(p) or mrrs[len(seen) - 1]
+        problem,
+        problem.settings,
+        sharding.make_mesh(),
+        lambda p, _: seen.append(jax.tree.map(np.array, p)) or mrrs[len(seen) - 1],
     ).run(), seen
 
 

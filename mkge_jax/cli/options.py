@@ -50,7 +50,12 @@ DATA = [
     Option("image_features", "ready-made image features with labels"),
     Option("holdout", "share of triples for each of valid and test, if the data lacks them (0.1)", float),
     Option("split_seed", "seed of that split (0)", int),
-    Option("unseen", "test on a tenth of the entities, known only by text, by image or by both", str, ("text", "image", "both")),
+    Option(
+        "unseen",
+        "test on a tenth of the entities, known only by text, by image or by both",
+        str,
+        ("text", "image", "both"),
+    ),
     Option("shuffle_images", "give each entity another's pictures, as a control", bool),
 ]
 _WORKDIR = Option("workdir", "the run's folder, local or gs:// (runs/<data>-<preset>)")

@@ -1,5 +1,6 @@
 """Joining an entity's views. A view is the vector that one modality gives the entity."""
 
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -27,6 +28,13 @@ def complete(views: Mapping[str, Any], present: Mapping[str, Any], xp: Any = np)
     fused = sum(xp.where(has[name], views[name], 0) for name in views)
     filled = {name: xp.where(has[name], views[name], filler) for name in views}
     return filled | {FUSED: xp.where(has_any, fused, filler)}
+
+
+def directions(labels: Sequence[str], dim: int) -> np.ndarray:
+    """Arbitrary vectors of length 1, for entities with no view. By distance, the origin is near everything."""
+    drawn = np.array([np.random.default_rng(zlib.crc32(label.encode())).normal(size=dim) for label in labels])
+    drawn = drawn.reshape(len(labels), dim)
+    return (drawn / np.linalg.norm(drawn, axis=1, keepdims=True)).astype(np.float32)
 
 
 def drop_views(

@@ -12,7 +12,7 @@ from mkge_jax.model.trained import MIXED_VIEWS, Model
 from mkge_jax.retrieval import ranking
 from mkge_jax.rules.evidence import Evidence
 
-MAX_TRIPLES = 5000
+MAX_TRIPLES = 2500
 """Triples that choices are made on. Larger splits are sampled."""
 _HUB, _TRIPLES_PER_HUB = 2000, 20
 """Ranking a triple takes time for each link of its ends, so an entity with this many is in only so many triples."""
@@ -34,8 +34,8 @@ class Validation:
     def __init__(self, valid: np.ndarray, known: np.ndarray, mesh: Mesh, ranker: str = "auto"):
         self._rank = ranking.Ranker(sample(valid, known), known, mesh, ranker)
 
-    def mrr(self, params: Params) -> float:
-        return metrics.mrr(self._rank(params).filtered)
+    def mrr(self, params: Params, entities: int) -> float:
+        return metrics.mrr(self._rank(params, entities).filtered)
 
     def mix(self, model: Model) -> dict[str, float]:
         """The STR and SIR weights with the best mean rank, the paper's measure."""

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -154,11 +153,10 @@ class Model:
         if self.config.fusion != "sum":
             del tables[FUSED]
         if self.scorer.kind != "dot":
-            # By distance the origin is near everything. An entity with no view gets an arbitrary direction.
-            for entity in np.flatnonzero(~np.any(list(present.values()), axis=0)).tolist():
-                vector = np.random.default_rng(zlib.crc32(self.entities[entity].encode())).normal(size=self.config.dim)
-                for table in tables.values():
-                    table[entity] = vector / np.linalg.norm(vector)
+            blank = np.flatnonzero(~np.any(list(present.values()), axis=0))
+            directions = fusion.directions([self.entities[entity] for entity in blank.tolist()], self.config.dim)
+            for table in tables.values():
+                table[blank] = directions
         return tables | dict(self.tuned)
 
     @functools.cached_property

@@ -1,17 +1,16 @@
 """The history as JSON Lines and as TensorBoard scalars. Both are rewritten whole, so a resume repeats nothing."""
 
+import io
 import json
-import tempfile
-from pathlib import Path
 
 from mkge_jax.training.loop import History
 from mkge_jax.workdir import Workdir
 
 
 def write(workdir: Workdir, history: History) -> None:
-    from tensorboardX.proto.event_pb2 import Event
-    from tensorboardX.proto.summary_pb2 import Summary
-    from tensorboardX.record_writer import RecordWriter
+    from tensorboard.compat.proto.event_pb2 import Event
+    from tensorboard.compat.proto.summary_pb2 import Summary
+    from tensorboard.summary.writer.record_writer import RecordWriter
 
     scalars = {epoch: {"loss": loss} for epoch, loss in enumerate(history.losses, 1)}
     for epoch, mrr in history.validations:
@@ -19,12 +18,10 @@ def write(workdir: Workdir, history: History) -> None:
     workdir.write(
         "log.jsonl", "".join(json.dumps({"epoch": epoch, **values}) + "\n" for epoch, values in scalars.items())
     )
-    with tempfile.TemporaryDirectory() as scratch:
-        path = Path(scratch, "events")
-        writer = RecordWriter(str(path))
-        writer.write(Event(file_version="brain.Event:2").SerializeToString())
-        for epoch, values in scalars.items():
-            summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
-            writer.write(Event(step=epoch, summary=summary).SerializeToString())
-        writer.close()
-        workdir.write("tensorboard/events.out.tfevents.mkge", path.read_bytes())
+    content = io.BytesIO()
+    writer = RecordWriter(content)
+    writer.write(Event(file_version="brain.Event:2").SerializeToString())
+    for epoch, values in scalars.items():
+        summary = Summary(value=[Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()])
+        writer.write(Event(step=epoch, summary=summary).SerializeToString())
+    workdir.write("tensorboard/events.out.tfevents.mkge", content.getvalue())

@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from mkge_jax import parallel
 from mkge_jax.embedding.score import Params
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
@@ -32,6 +33,7 @@ VERDICT = "verdict: log probability"
 RULE_WEIGHT, _LIFT_WEIGHT, _MISFIT = 1.4, 3.0, -6.0
 _NEWCOMER, _NEW_SHARE, _MANY_NEWCOMERS = 1.5, 0.15, 100
 _FLOOR_POWER = 3
+_PROMISED_AT_ONCE = 1024
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -191,18 +193,27 @@ class Answerer:
         support = np.concatenate([matches.confidence, *(paths.confidence * np.sqrt(paths.weight) for paths in walked)])
         return cell, confidence, support
 
-    def promise(self, queries: Queries, with_paths: bool) -> np.ndarray:
-        """For each query, the best confidence of any rule that points to a new answer. It needs no vectors."""
+    def promise(self, queries: Queries, longest: int) -> np.ndarray:
+        """How likely each query is to have a confident new answer, in no unit. It needs no vectors.
+
+        It goes by the best rule, of up to `longest` steps, that points to one, and by the anchor's need.
+        """
         best = np.zeros(len(queries.anchors), np.float32)
-        if not self.evidence:
-            return best
-        for start in range(0, len(best), 2048):
-            part = queries.select(slice(start, start + 2048))
-            walked = self._walker.walk(*part) if with_paths and self.stage else []
+
+        def of_batch(rows: np.ndarray) -> None:
+            assert self.evidence
+            part = queries.select(rows)
+            walked = self._walker.walk(*part, longest) if self.stage else []
             cell, confidence, _ = self._supported(self.evidence.matches(*part), walked)
             query, candidate = np.divmod(cell[confidence > 0.01], self.facts.entities)
             is_new = ~self.facts.contains(part.anchors[query], part.roles[query], candidate)
-            np.maximum.at(best, start + query[is_new], confidence[confidence > 0.01][is_new])
+            np.maximum.at(best, rows[query[is_new]], confidence[confidence > 0.01][is_new])
+
+        if self.evidence:
+            parallel.each(of_batch, self.batches(queries, _PROMISED_AT_ONCE))
+        for rows in triples.groups(queries.roles):
+            need = self.affinities.of(int(queries.roles[rows[0]])).need[queries.anchors[rows]]
+            best[rows] = (best[rows] + 0.03) * np.sqrt(np.minimum(need, 1) + 0.01)
         return best
 
     def _shortlist(self, queries: Queries, scores: np.ndarray, asked: np.ndarray | None) -> Shortlist:

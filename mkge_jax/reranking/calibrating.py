@@ -10,6 +10,7 @@ from mkge_jax.reranking.confidence import Calibration, Directions, Screen
 from mkge_jax.reranking.suggestions import Suggestions
 
 _LIKELY, _OVERLOOKED, _HIGHEST_BAR, _LEAST_LIKELY = 0.1, 0.003, 0.005, 300
+"""The bar may screen out this share of the facts that would be likely, if there are enough of those to tell."""
 
 
 def fit(directions: Directions, samples: Sequence[Suggestions]) -> Calibration | None:
@@ -28,12 +29,12 @@ def fit(directions: Directions, samples: Sequence[Suggestions]) -> Calibration |
         return fitted.held_to(first) if len(samples) > 1 else fitted
 
     calibration = Calibration(directions, curve("of_list"))
-    is_likely = calibration(whole.grounds) >= _LIKELY
+    is_likely = whole.is_fact & (calibration(whole.grounds) >= _LIKELY)
     if not whole.grounds.of_pair.size or is_likely.sum() < _LEAST_LIKELY:
         return calibration
     screen = curve("of_pair")
     estimates = screen(whole.grounds.of_pair[is_likely], whole.grounds.relations[is_likely])
-    bar = np.quantile(estimates, _OVERLOOKED, weights=whole.weight[is_likely], method="inverted_cdf")
+    bar = np.quantile(estimates, _OVERLOOKED)
     return calibration._replace(screen=Screen(screen, np.array(min(bar, _HIGHEST_BAR), np.float32)))
 
 

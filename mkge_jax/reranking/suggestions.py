@@ -18,8 +18,8 @@ from mkge_jax.retrieval.candidates import Queries
 
 _ANSWERED, _UNANSWERED, _SCREENED = 5000, (600, 6000), 8
 _UNANSWERED_OF_NEWCOMERS, _NEWCOMER_EMPHASIS = 2000, 6.0
-_TOP, _STRIDE = 6, 12
-"""Of each shortlist, the first few suggestions are counted, and of the rest every so many."""
+_TOP, _PROBABLE, _STRIDE = 4, np.log(0.01), 16
+"""Of each shortlist, the first few suggestions and the probable ones are counted, and of the rest every so many."""
 
 
 class Suggestions(NamedTuple):
@@ -64,7 +64,7 @@ def draw(
             is_suggestion &= is_new[batch.anchors, None] | is_new[shortlist.candidates]
         order = np.argsort(-np.where(shortlist.listed, ranking.features[VERDICT], -np.inf), axis=1, kind="stable")
         rank = np.argsort(order, axis=1)
-        is_sure = is_fact | (rank < _TOP)
+        is_sure = is_fact | (rank < _TOP) | (ranking.features[VERDICT] > _PROBABLE)
         query, place = np.nonzero(is_suggestion & (is_sure | ((rank + rows[:, None]) % _STRIDE == 0)))
         weight = query_weight[rows[query]] * np.where(is_sure[query, place], 1, _STRIDE)
         return Suggestions(confidence.grounds(answerer, ranking, query, place), is_fact[query, place], weight)
@@ -97,7 +97,7 @@ def _sample(
     anchors, drawn_roles, chance = map(np.concatenate, zip(*drawn, strict=True))
     is_open = hidden.answers(anchors, drawn_roles).count == 0
     screened, chance = Queries(anchors, drawn_roles).select(is_open), chance[is_open]
-    interest = answerer.promise(screened, with_paths=False) + 0.05
+    interest = answerer.promise(screened, longest=2)
     second_chance = np.minimum(interest * wanted / max(interest.sum(), 1e-9), 1)
     kept = rng.random(len(chance)) < second_chance
 

@@ -91,9 +91,13 @@ class Ranker:
         self._triples, self._mesh, self._method = triples, mesh or sharding.make_mesh(), method
         self._known = {HEADS: answers(known, triples, 0), TAILS: answers(known, triples, 2)}
 
-    def __call__(self, params: Params) -> Ranks:
-        """Each `float64[2, triples]`: the heads' ranks, then the tails'. Tables may be on the host or on devices."""
-        layout = Layout.of(params.scorer, params.entity_count, self._mesh)
+    def __call__(self, params: Params, entities: int = 0) -> Ranks:
+        """Each `float64[2, triples]`: the heads' ranks, then the tails'. Tables may be on the host or on devices.
+
+        Args:
+            entities: how many there are, if the tables end in padding.
+        """
+        layout = Layout.of(params.scorer, entities or params.entity_count, self._mesh)
         tiles, is_finite = counting.tile_tables(layout, params.scorer, params.views)
         if not is_finite:
             raise NonFiniteError(_NOT_FINITE)
@@ -101,7 +105,7 @@ class Ranker:
         relations = sharding.place(params.relations, self._mesh)
         ranks = Ranks(*np.zeros((2, 2, len(self._triples))))
         programs, pending = None, []
-        for chunk in self._chunks(params):
+        for chunk in self._chunks(params, layout.entities):
             inputs = tiles, relations, counting.look_up(layout)(tiles, chunk.queries.anchor), chunk.queries
             programs = programs or self._programs(params, layout, inputs, chunk)
             pending.append((chunk, *_start(programs, inputs, chunk)))
@@ -131,12 +135,12 @@ class Ranker:
             log.warning("The L1 kernel %s. Ranking goes on without it, as under --ranker=portable.", fault)
         return counting.programs(params.scorer, layout)
 
-    def _chunks(self, params: Params) -> Iterator[_Chunk]:
+    def _chunks(self, params: Params, entities: int) -> Iterator[_Chunk]:
         if params.scorer.interaction.project:  # The candidates depend on the relation, so a chunk has only one.
             groups, typical = self._triples[:, 1], len(self._triples) // params.relation_count
         else:
             groups, typical = np.zeros(len(self._triples), int), len(self._triples)
-        size = chunk_size(params.scorer, typical, params.entity_count, self._mesh)
+        size = chunk_size(params.scorer, typical, entities, self._mesh)
         for side in (HEADS, TAILS):
             for rows in batches(groups, size):
                 yield self._chunk(params, side, rows, size)

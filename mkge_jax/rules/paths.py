@@ -108,11 +108,11 @@ class Walker:
         self._bounds = owner.searchsorted(np.arange(entities + 1))
         self.steps = STEPS if (types + 1) ** 4 < 2**63 else STEPS[:2]
 
-    def walk(self, anchors: np.ndarray, roles: np.ndarray) -> list[Paths]:
-        """The paths of two steps and of three."""
+    def walk(self, anchors: np.ndarray, roles: np.ndarray, longest: int = len(STEPS)) -> list[Paths]:
+        """The paths of two steps, and of each further length."""
         ones = np.ones(len(anchors), np.float32)
         paths, found = Paths(np.arange(len(anchors)), (anchors,), ones, roles.astype(np.int64) + 1, ones, ones), []
-        for number, limits in enumerate(self.steps, 1):
+        for number, limits in enumerate(self.steps[:longest], 1):
             paths = self._step(paths, limits, follows_all=number <= 2)
             found.append(paths)
         return found[1:]

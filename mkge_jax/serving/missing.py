@@ -25,6 +25,5 @@ def anchors(answerer: Answerer, role: int, top_k: int, barred: Sequence[int] | n
         f"{len(allowed):,}",
         f"{wanted:,}",
     )
-    need = answerer.affinities.of(role).need[allowed]
-    by_rules = answerer.promise(Queries(allowed, np.full(len(allowed), role)), with_paths=True)
-    return np.sort(allowed[top((by_rules + 0.05) * np.sqrt(np.minimum(need, 1) + 0.01), wanted)])
+    promise = answerer.promise(Queries(allowed, np.full(len(allowed), role)), longest=3)
+    return np.sort(allowed[top(promise, wanted)])

@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from jax.sharding import Mesh
 
+from mkge_jax import parallel, sharding
 from mkge_jax.config import Config
+from mkge_jax.embedding.score import Params
+from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.errors import UserError
 from mkge_jax.evaluation.validation import Validation
 from mkge_jax.graph.graph import Graph
@@ -16,9 +19,10 @@ from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.modalities.protocol import Modality, Weights
 from mkge_jax.model.trained import MIXED_VIEWS, Model
 from mkge_jax.progress import log
+from mkge_jax.rules.evidence import Evidence
 from mkge_jax.settings import STRUCTURE
-from mkge_jax.training import loop, stages, warm_start
-from mkge_jax.training.state import RELATION, Problem
+from mkge_jax.training import loop, stages, tables, warm_start
+from mkge_jax.training.state import RELATION, Data, Problem
 
 if TYPE_CHECKING:
     from mkge_jax.training.checkpoint import Checkpoints
@@ -75,22 +79,39 @@ class Fitting:
     ) -> tuple[Model, loop.Outcome]:
         """Trains, and gives the model with its one-step rules: all that `score_fn` needs."""
         config, graph = self.config, self._graph
-        text_links = stages.text_links(config, graph)
-        evidence = stages.one_step_rules(config, graph, text_links)
         validation = (
             Validation(graph.valid, graph.triples, mesh, ranker) if config.eval_every and len(graph.valid) else None
         )
-
-        def validate(params: Weights) -> float:
-            assert validation
-            return validation.mrr(dataclasses.replace(self.model(params).vectors, evidence=evidence))
-
-        outcome = loop.Loop(self.problem, config, mesh, validate if validation else None, checkpoints, on_save).run()
+        # The host mines the rules while the step is compiled and the first epochs run.
+        rules = parallel.meanwhile(self._rules)
+        validate = self._validator(validation, mesh, lambda: rules()[1]) if validation else None
+        outcome = loop.Loop(self.problem, config, mesh, validate, checkpoints, on_save).run()
+        text_links, evidence = rules()
         model = self.model(outcome.params)
         if validation:
             model = model.but(mix=validation.mix(model))
             evidence = evidence and validation.weighed(model.vectors, evidence)
         return model.with_evidence(evidence, text_links), outcome
+
+    def _rules(self) -> tuple[np.ndarray, Evidence | None]:
+        text_links = stages.text_links(self.config, self._graph)
+        return text_links, stages.one_step_rules(self.config, self._graph, text_links)
+
+    def _validator(
+        self, validation: Validation, mesh: Mesh, evidence: Callable[[], Evidence | None]
+    ) -> Callable[[Weights, Data], float]:
+        graph, inputs = self._graph, {modality.name: own for modality, own in self.inputs.items()}
+        others = tables.Others.of(self.problem, inputs, graph.trained, graph.entities, mesh.size)
+        others, encode = (
+            sharding.place(others, mesh, sharding.ROWS),
+            tables.build(self.problem, mesh, len(graph.entities)),
+        )
+
+        def validate(params: Weights, data: Data) -> float:
+            vectors = Params(encode(params, data.inputs, others), params[RELATION], Scorer.of(self.config), evidence())
+            return validation.mrr(vectors, len(graph.entities))
+
+        return validate
 
 
 def _usable(inputs: Mapping[Modality, Inputs], trained: np.ndarray) -> dict[Modality, Inputs]:

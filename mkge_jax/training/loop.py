@@ -70,7 +70,8 @@ class Loop:
     """Trains from the newest checkpoint, if any, to the last epoch or an early stop.
 
     Args:
-        validate: the filtered MRR of parameters on the host. Without it the last parameters are the best.
+        validate: the filtered MRR of parameters, given the data too. Both are on the devices.
+            Without it the last parameters are the best.
         on_save: called with the history after each checkpoint.
     """
 
@@ -79,7 +80,7 @@ class Loop:
         problem: states.Problem,
         schedule: Schedule,
         mesh: Mesh,
-        validate: Callable[[Weights], float] | None = None,
+        validate: Callable[[Weights, states.Data], float] | None = None,
         checkpoints: "Checkpoints | None" = None,
         on_save: Callable[[History], None] = lambda history: None,
     ):
@@ -126,7 +127,7 @@ class Loop:
                     return Outcome(self._on_host(self._best), history, self._diagnosis(losses))
                 self._record(losses)
                 if is_at_mark:
-                    self._review()
+                    self._review(data)
                 seconds, due, signalled = sharding.largest(
                     seconds, time.monotonic() > self._save_at, max(signals, default=0)
                 )
@@ -156,15 +157,15 @@ class Loop:
             history.losses[-1] += loss / plan.triples
             history.position += 1
 
-    def _review(self) -> None:
+    def _review(self, data: states.Data) -> None:
         """Keeps these parameters, or their blend with the best so far, if that is better. Of equals, the later wins."""
         history, params = self._history, self._state.params
         if self._validate:
             record = max((mrr for _, mrr in history.validations), default=-math.inf)
-            mrr = self._validate(self._on_host(params))
+            mrr = self._validate(params, data)
             if self._schedule.averaging and history.best_epoch:
                 blend = _blend(params, self._best, self._schedule.averaging)
-                if (blend_mrr := self._validate(self._on_host(blend))) > mrr:
+                if (blend_mrr := self._validate(blend, data)) > mrr:
                     params, mrr = blend, blend_mrr
             history.validations.append((self._epoch, mrr))
             history.stale = 0 if mrr > record else history.stale + 1

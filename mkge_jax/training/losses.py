@@ -25,8 +25,11 @@ class Encoded(NamedTuple):
     views: Views
     present: Views
 
-    def slice(self, start: int, stop: int) -> "Encoded":
-        return jax.tree.map(lambda array: array[start:stop], self)
+    def split(self, *bounds: int) -> list["Encoded"]:
+        """Not by slicing, whose gradient pads each part to the whole and takes several times as long on a CPU."""
+        leaves, structure = jax.tree.flatten(self)
+        parts = zip(*(jnp.split(leaf, bounds) for leaf in leaves), strict=True)
+        return [jax.tree.unflatten(structure, part) for part in parts]
 
     def followed_by(self, other: "Encoded") -> "Encoded":
         return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), self, other)

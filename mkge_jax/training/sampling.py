@@ -40,6 +40,10 @@ class Plan:
             drawn = settings.negatives - 2 * in_batch
         return cls(count, entities, relations, blocks, steps, -(-count // (blocks * steps)), in_batch, drawn)
 
+    def places(self, devices: int, shares_negatives: bool) -> int:
+        """The entities in one device's batch, with repeats: both ends of its triples, and its negatives."""
+        return 2 * -(-self.batch // devices) + -(-(self.drawn if shares_negatives else self.batch) // devices)
+
     def room(self, train: np.ndarray, devices: int, shares_negatives: bool, sizes: np.ndarray) -> int:
         """A bound on the total of `sizes` over one device's batch: six standard deviations above the expected total."""
         pairs = sizes[train[:, 0]] + sizes[train[:, 2]]

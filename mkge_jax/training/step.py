@@ -79,22 +79,26 @@ class Program:
 
     Attributes:
         universal: the modalities that every entity has, which need no look-up to tell.
+        encoded_whole: those that encode each entity once, since a batch has more places than there are entities.
     """
 
     settings: StepSettings
     plan: sampling.Plan
     modalities: Sequence[Modality]
     universal: frozenset[str]
+    encoded_whole: frozenset[str]
     fixed_relations: int
 
     @classmethod
     def of(cls, problem: Problem, devices: int) -> "Program":
-        data = problem.data
-        room = functools.partial(problem.plan.room, data.triples, devices, data.forbidden is None)
-        batches = Batches(room, bfloat16.is_used(problem.settings))
+        data, plan, shares_negatives = problem.data, problem.plan, problem.data.forbidden is None
+        is_crowded = plan.places(devices, shares_negatives) >= plan.entities
+        room = functools.partial(plan.room, data.triples, devices, shares_negatives)
+        batches = Batches((lambda sizes: int(sizes.sum())) if is_crowded else room, bfloat16.is_used(problem.settings))
         modalities = [modality.for_batches(data.inputs[modality.name], batches) for modality in problem.modalities]
         universal = frozenset(name for name, inputs in data.inputs.items() if inputs.present.all())
-        return cls(problem.settings, problem.plan, modalities, universal, problem.fixed_relations)
+        whole = frozenset(data.inputs.keys() - {STRUCTURE} if is_crowded else ())
+        return cls(problem.settings, plan, modalities, universal, whole, problem.fixed_relations)
 
     @property
     def scorer(self) -> Scorer:
@@ -152,7 +156,7 @@ class Program:
     def step(self, data: Data, carry: Carry, batch: Batch) -> tuple[Carry, jax.Array]:
         """Fetches the rows that the batch needs, takes the loss's gradient for those, and updates them."""
         ids = _entities(batch)
-        inputs = jax.tree.map(lambda table: sharding.take(table, ids), data.inputs)
+        inputs = {modality.name: self.fetch(modality, data, ids) for modality in self.modalities}
         used_rows: dict[str, jax.Array] = {}
         for modality in self.modalities:
             used_rows |= modality.rows(inputs[modality.name].values)
@@ -167,26 +171,36 @@ class Program:
         value, gradients = jax.value_and_grad(loss)(used)
         return self.update(carry, used_rows, gradients), value
 
+    def fetch(self, modality: Modality, data: Data, ids: jax.Array) -> Any:
+        """The inputs of `ids`, or of every entity in order, with zeros for those that the batch does not use."""
+        own = data.inputs[modality.name]
+        if modality.name not in self.encoded_whole:
+            return jax.tree.map(lambda table: sharding.take(table, ids), own)
+        values, present = jax.tree.map(sharding.gather, own)
+        is_used = jnp.zeros(len(values), bool).at[ids].set(True)
+        return own._replace(values=jnp.where(is_used[:, None], values, 0), present=present)
+
     def encode(self, params: Weights, ids: jax.Array, inputs: dict[str, Any], key: jax.Array) -> tuple[Views, Views]:
         """The batch's views after dropout, and which of them are present."""
         settings, everyone = self.settings, jnp.ones(len(ids), bool)
         # Keyed by entity, so that an entity looks the same wherever it occurs in a step, on any device.
-        keys = jax.vmap(jax.random.fold_in, (None, 0))(key, ids)
-        views, present = {}, {}
+        keys_of = functools.partial(jax.vmap(jax.random.fold_in, (None, 0)), key)
+        keys, views, present = keys_of(ids), {}, dict[str, Any]()
         for modality in self.modalities:
-            name = modality.name
-            views[name] = modality.apply(params, inputs[name].values, keys)
+            name, (values, has) = modality.name, inputs[modality.name]
+            is_whole = name in self.encoded_whole
+            view = modality.apply(params, values, keys_of(jnp.arange(len(values))) if is_whole else keys)
             if settings.unit_ball and name != STRUCTURE:  # The structure table is bounded after each update.
-                views[name] = similarity.into_ball(views[name])
-            present[name] = everyone if name in self.universal else inputs[name].present
+                view = similarity.into_ball(view)
+            views[name], has = (view[ids], has[ids]) if is_whole else (view, has)
+            present[name] = everyone if name in self.universal else has
         if settings.fusion == "sum" and len(views) > 1:
             present = fusion.drop_views(present, keys, settings.structure_dropout, settings.view_dropout)
         return fusion.complete(views, present, jnp), present | {fusion.FUSED: everyone}
 
     def loss(self, table: dict[str, jax.Array], batch: Batch, encoded: losses.Encoded) -> jax.Array:
         size = len(batch.triples)
-        anchors, answers = encoded.slice(0, size), encoded.slice(size, 2 * size)
-        negatives, relations = encoded.slice(2 * size, len(encoded.ids)), batch.triples[:, 1]
+        (anchors, answers, negatives), relations = encoded.split(size, 2 * size), batch.triples[:, 1]
         if batch.corruption:
             examples = losses.Examples(anchors, relations, answers, negatives)
             return losses.margin(self.settings, self.scorer, table, examples, batch.corruption)
