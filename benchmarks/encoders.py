@@ -143,13 +143,13 @@ def minilm() -> Race:
 def dinov2() -> Race:
     encoder = identity.PINNED["dinov2"]
     network = Pooled(transformers.AutoModel.from_pretrained(identity.weights(encoder)))
-    return picture_race(encoder, network, IMAGENET, count=16, batch=8)
+    return picture_race(encoder, network, IMAGENET, count=32, batch=8)
 
 
 def siglip() -> Race:
     encoder = identity.PINNED["siglip"]
     network = Pooled(transformers.SiglipVisionModel.from_pretrained(identity.weights(encoder)))
-    return picture_race(encoder, network, (0.5, 0.5), count=8, batch=8)
+    return picture_race(encoder, network, (0.5, 0.5), count=16, batch=8)
 
 
 def siglip_text() -> Race:

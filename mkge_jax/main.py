@@ -1,5 +1,6 @@
 """`python -m mkge_jax.main` and `mkge`."""
 
+import gc
 import importlib
 import os
 import sys
@@ -12,6 +13,8 @@ _OUT_OF_MEMORY = (
     "If training had ended, only a lower --dim helps: ranking needs room for copies of the entity tables. "
     "More devices also help: entity tables are split between them."
 )
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000
+"""Importing and tracing make many objects and little garbage. At Python's own threshold, collecting takes a tenth."""
 _MODULES = {
     "inspect": "inspecting",
     "predict": "answering",
@@ -59,7 +62,10 @@ def run(arguments: list[str]) -> int:
 
 
 def main() -> None:
-    sys.exit(run(sys.argv[1:]))
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = run(sys.argv[1:])
+    gc.freeze()  # Spares the interpreter a search for cycles on its way out.
+    sys.exit(status)
 
 
 if __name__ == "__main__":

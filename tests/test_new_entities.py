@@ -32,9 +32,9 @@ def test_the_ridge_classifier_is_the_regression_that_it_stands_for():
     weights = np.linalg.solve(rows[:trained].T @ rows[:trained] + 0.3 * np.eye(6), rows[:trained].T @ np.eye(4)[label])
 
     asked, answer = (grid.ravel() for grid in np.mgrid[trained + classes : len(present), trained : trained + classes])
-    found = ridge.Ridge.of(vectors, np.arange(len(present)) < trained + classes).predictions(
-        vectors, Facts(facts, len(present), 1), asked, np.zeros_like(asked), answer
-    )
+    fitted = ridge.Ridge.of(vectors, np.arange(len(present)) < trained + classes)
+    classifier = ridge.Classifier(fitted, vectors, Facts(facts, len(present), 1))
+    found = classifier.predictions(asked, np.zeros_like(asked), answer)
     np.testing.assert_allclose(found, (rows[-new:] @ weights).ravel(), atol=1e-4)
 
 

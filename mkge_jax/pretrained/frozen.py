@@ -15,7 +15,7 @@ from jax.sharding import AxisType, Mesh, NamedSharding
 from jax.typing import DTypeLike
 from PIL import Image
 
-from mkge_jax import hardware, sharding
+from mkge_jax import hardware, parallel, sharding
 from mkge_jax.errors import UserError
 from mkge_jax.pretrained import alexnet, bert, cropping, dinov2, identity, packing, siglip
 from mkge_jax.pretrained.checkpoint import Checkpoint
@@ -26,6 +26,8 @@ _IMAGENET_MEAN, _IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 
 _BATCH_TOKENS = 1024
 _ACCELERATOR_FACTOR = 8
 """A batch on a GPU or TPU is this many times one on a CPU."""
+_LANES_ON_A_CPU = 2
+"""Parts of a batch that run side by side. One alone leaves cores idle between its products."""
 
 Batches = Iterator[tuple[list[int], np.ndarray]]
 """Pairs of places in a list of texts, and the features of the texts at those places."""
@@ -64,15 +66,22 @@ class _Runner:
         self._mesh = Mesh(np.array(_devices()), (sharding.AXIS,), axis_types=(AxisType.Auto,))
         self._params = sharding.place(params, self._mesh)
         self._function = over_rows(function, self._mesh)
-        self.scale = self._mesh.size * (1 if jax.default_backend() == "cpu" else _ACCELERATOR_FACTOR)
+        on_cpu = jax.default_backend() == "cpu"
+        self._lanes = _LANES_ON_A_CPU if on_cpu else 1
+        self.scale = self._mesh.size * (self._lanes if on_cpu else _ACCELERATOR_FACTOR)
 
     def __call__(self, inputs: Any, batch_size: int) -> np.ndarray:
         """The results for at most `batch_size` rows of an array, or of a tuple of arrays."""
         count = len(jax.tree.leaves(inputs)[0])
-        size = self._mesh.size if count <= self._mesh.size else batch_size
-        padded = jax.tree.map(lambda rows: sharding.pad_rows(rows, size), inputs)
-        batch = jax.device_put(padded, NamedSharding(self._mesh, sharding.ROWS))
-        return np.asarray(self._function(self._params, batch))[:count]
+        size = self._mesh.size if count <= self._mesh.size else batch_size // self._lanes
+
+        def part(start: int) -> np.ndarray:
+            padded = jax.tree.map(lambda rows: sharding.pad_rows(rows[start : start + size], size), inputs)
+            batch = jax.device_put(padded, NamedSharding(self._mesh, sharding.ROWS))
+            return np.asarray(self._function(self._params, batch))
+
+        others = [parallel.meanwhile(functools.partial(part, start)) for start in range(size, count, size)]
+        return np.concatenate([part(0), *(other() for other in others)])[:count]
 
 
 class ImageEncoder:

@@ -87,9 +87,14 @@ class Answerer:
         room = min(_NEW_SHARE * max((~is_new).sum(), 20) / max(is_new.sum(), 1), 1)
         self._newcomer_bonus = is_new * np.float32(_NEWCOMER + np.log(room))
         if stage and params.evidence:
-            self._walker = Walker(params.evidence.links, int(stage.paths.types), stage.paths)
+            walker = functools.partial(Walker, params.evidence.links, int(stage.paths.types), stage.paths)
+            prepared_walker = parallel.meanwhile(walker)
             self.numbers = numbers.with_neighbours(params.evidence.links.facts, knowledge.numbers)
             self._comparisons = Comparisons(self.retriever, knowledge.spaces, knowledge.content, self.facts)
+            self._classifiers = {
+                name: ridge.Classifier(own, knowledge.likenesses[name], self.facts) for name, own in stage.ridges.items()
+            }
+            self._walker = prepared_walker()
 
     def with_stage(self, stage: SecondStage) -> "Answerer":
         """The same preparations, for a stage that differs only in what it learned from validation."""
@@ -145,8 +150,8 @@ class Answerer:
             features |= pair.of_paths(shortlist, place_of, walked)
             if self.stage.differences:
                 features |= pair.of_numbers(shortlist, self.stage.differences, self.numbers)
-            for name, own in self.stage.ridges.items():
-                features |= ridge.features(name, own, self.knowledge.likenesses[name], shortlist, self.facts)
+            for name, classifier in self._classifiers.items():
+                features |= classifier.features(name, shortlist)
             features |= compared()
             features["prior: pull"] = score - features["vectors: score"] + self._newcomer_bonus[shortlist.candidates]
             score = features["vectors: score"]

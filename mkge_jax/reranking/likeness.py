@@ -37,14 +37,18 @@ class Basis(NamedTuple):
 
     def place(self, vectors: Inputs) -> np.ndarray:
         """Vectors of length 1, and 0 for entities that have none."""
-        placed = np.zeros((len(vectors.present), self.axes.shape[1]), np.float32)
-        entities = np.flatnonzero(vectors.present)
-        placed[entities] = unit(vectors.values[entities].astype(np.float32) @ self.axes - self.centre @ self.axes)
+        placed = vectors.values.astype(np.float32, copy=False) @ self.axes
+        placed -= self.centre @ self.axes
+        placed *= (vectors.present / _lengths(placed))[:, None]
         return placed
 
 
 def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)[:, None]
+    return vectors / _lengths(vectors)[:, None]
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.maximum(np.sqrt(np.einsum("ij,ij->i", vectors, vectors)), 1e-12)
 
 
 class Peers(NamedTuple):

@@ -5,6 +5,7 @@ the sum, over the entities that have the answer, of their whitened products with
 any answer, and new facts count at once.
 """
 
+import functools
 from typing import NamedTuple
 
 import numpy as np
@@ -35,31 +36,41 @@ class Ridge(NamedTuple):
         spreads, axes = np.linalg.eigh(moments)
         return cls(centre, (axes / np.sqrt(spreads + _PENALTY))[:, -_WIDEST:].astype(np.float32, order="C"))
 
-    def predictions(
-        self, vectors: Inputs, facts: Facts, new: np.ndarray, roles: np.ndarray, answers: np.ndarray
-    ) -> np.ndarray:
+
+class Classifier:
+    """A `Ridge` with the vectors and the stated facts that it is applied to."""
+
+    def __init__(self, ridge: Ridge, vectors: Inputs, facts: Facts):
+        self._ridge, self._vectors, self._facts = ridge, vectors, facts
+        self._is_new = (facts.degree == 0) & vectors.present
+        self._new = np.flatnonzero(self._is_new)
+
+    def _rows(self, entities: np.ndarray) -> np.ndarray:
+        return likeness.unit(self._vectors.values[entities] - self._ridge.centre)
+
+    @functools.cached_property
+    def _whitened(self) -> np.ndarray:
+        """For all new entities at once: within a batch, a product's threads would compete with the other batches."""
+        return self._rows(self._new) @ self._ridge.axes @ self._ridge.axes.T
+
+    def predictions(self, new: np.ndarray, roles: np.ndarray, answers: np.ndarray) -> np.ndarray:
         """For `[n]` new entities, each with a role and an answer: about 1 if it is right, and about 0 if not."""
-
-        def rows(entities: np.ndarray) -> np.ndarray:
-            return likeness.unit(vectors.values[entities] - self.centre) * vectors.present[entities, None]
-
+        facts = self._facts
         keys, class_of = triples.numbered(facts.key(answers, facts.opposite(roles)))
         holders = facts.answers(*np.divmod(keys, facts.roles))
         owner, _, holder = holders.spread(_MOST_HOLDERS)
         distinct, column = triples.numbered(holder)
-        weights = np.maximum(holders.count[owner] / _MOST_HOLDERS, 1, dtype=np.float32)
-        sums = scipy.sparse.csr_array((weights, (owner, column)), (len(keys), len(distinct))) @ rows(distinct)
-        asked, row_of = triples.numbered(new)
-        return np.vecdot((rows(asked) @ self.axes @ self.axes.T)[row_of], sums[class_of])
+        weights = np.maximum(holders.count[owner] / _MOST_HOLDERS, 1, dtype=np.float32) * self._vectors.present[holder]
+        sums = scipy.sparse.csr_array((weights, (owner, column)), (len(keys), len(distinct))) @ self._rows(distinct)
+        return np.vecdot(self._whitened[self._new.searchsorted(new)], sums[class_of])
 
-
-def features(name: str, ridge: Ridge, vectors: Inputs, shortlist: Shortlist, facts: Facts) -> Features:
-    """They are 0 for a pair that has no new entity with such vectors."""
-    (anchors, roles), candidates = shortlist.queries, shortlist.candidates
-    anchor_is_new, is_new = ((facts.degree[ids] == 0) & vectors.present[ids] for ids in (anchors[:, None], candidates))
-    values, (query, place) = np.zeros(candidates.shape, np.float32), np.nonzero(anchor_is_new != is_new)
-    if len(query):
-        forward = anchors[query], roles[query], candidates[query, place]
-        backward = forward[2], facts.opposite(roles[query]), forward[0]
-        values[query, place] = ridge.predictions(vectors, facts, *np.where(is_new[query, place], backward, forward))
-    return {f"{name}: ridge": values.clip(-1, 2), f"{name}: log ridge": np.log1p(np.maximum(values, 0) / 0.02)}
+    def features(self, name: str, shortlist: Shortlist) -> Features:
+        """They are 0 for a pair that has no new entity with such vectors."""
+        (anchors, roles), candidates = shortlist.queries, shortlist.candidates
+        anchor_is_new, is_new = self._is_new[anchors, None], self._is_new[candidates]
+        values, (query, place) = np.zeros(candidates.shape, np.float32), np.nonzero(anchor_is_new != is_new)
+        if len(query):
+            forward = anchors[query], roles[query], candidates[query, place]
+            backward = forward[2], self._facts.opposite(roles[query]), forward[0]
+            values[query, place] = self.predictions(*np.where(is_new[query, place], backward, forward))
+        return {f"{name}: ridge": values.clip(-1, 2), f"{name}: log ridge": np.log1p(np.maximum(values, 0) / 0.02)}

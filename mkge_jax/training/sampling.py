@@ -9,9 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax.graph import triples
-from mkge_jax.settings import SamplingSettings
+from mkge_jax.settings import SamplingSettings, StepSettings
 
 _BLOCK_TRIPLES = 2**17
+_TILE = 8
+"""A GPU copies the factors of a bfloat16 product unless their sides are multiples of this."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,15 +32,18 @@ class Plan:
     """Softmax: negatives drawn uniformly. If it equals `entities`, they are all the entities, once each."""
 
     @classmethod
-    def of(cls, settings: SamplingSettings, count: int, entities: int, relations: int) -> "Plan":
+    def of(cls, settings: StepSettings, count: int, entities: int, relations: int) -> "Plan":
         needed = -(-count // settings.batch_size)
         blocks = min(needed, -(-count // _BLOCK_TRIPLES))
         steps = -(-needed // blocks)
-        in_batch, drawn = 0, entities
+        batch, in_batch, drawn = -(-count // (blocks * steps)), 0, entities
         if 0 < settings.negatives < entities:
             in_batch = min(settings.negatives // 4, count // (blocks * steps) // 2)
+            in_batch -= in_batch % (_TILE // 2) if in_batch > _TILE else 0
             drawn = settings.negatives - 2 * in_batch
-        return cls(count, entities, relations, blocks, steps, -(-count // (blocks * steps)), in_batch, drawn)
+        if settings.loss == "softmax":
+            batch += -batch % (_TILE // 2)  # Each triple is two queries.
+        return cls(count, entities, relations, blocks, steps, batch, in_batch, drawn)
 
     def places(self, devices: int, shares_negatives: bool) -> int:
         """The entities in one device's batch, with repeats: both ends of its triples, and its negatives."""
