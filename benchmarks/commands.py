@@ -21,7 +21,8 @@ import statistics, sys, time, mkge_jax
 model, seconds = mkge_jax.load(sys.argv[1]), []
 facts = model.known[:: len(model.known) // 200][:200]
 queries = [(model.entities[head], model.relations[relation]) for head, relation, _ in facts]
-open(sys.argv[2], "w").write("".join(f"{head}\\t{relation}\\t?\\n" for head, relation in queries))
+many = [(model.entities[head], model.relations[relation]) for head, relation, _ in model.known[:10_000]]
+open(sys.argv[2], "w").write("".join(f"{head}\\t{relation}\\t?\\n" for head, relation in many))
 for query in queries:
     started = time.perf_counter()
     mkge_jax.predict(model, *query)
@@ -51,7 +52,10 @@ class Checkout:
 
     def predict_command(self) -> float:
         head, relation, _ = (self.workdir / "queries.tsv").read_text().splitlines()[0].split("\t")
-        return statistics.median(self.mkge("predict", f"--head={head}", f"--relation={relation}") for _ in range(3))
+        return statistics.median(self.mkge("predict", f"--head={head}", f"--relation={relation}") for _ in range(5))
+
+    def predict_many(self, style: str) -> float:
+        return self.mkge("predict", f"--queries={self.workdir}/queries.tsv", f"--format={style}")
 
 
 def row(name: str, ours: float, theirs: float) -> None:
@@ -63,14 +67,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", nargs="*")
     parser.add_argument("--against", type=Path, required=True)
+    parser.add_argument("--keep", type=Path, help="a folder in which to leave the runs")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        both = [Checkout(root, Path(scratch)) for root in (Path(__file__).parents[1], args.against)]
+        both = [Checkout(root, args.keep or Path(scratch)) for root in (Path(__file__).parents[1], args.against)]
         print("| | ours | theirs | ratio |\n|---|--:|--:|--:|")
         for flag in ["--flagfile=launch/wn.flags", *(f"--data={data}" for data in args.data)]:
             row(f"`mkge {flag}`", *(checkout.train(flag) for checkout in both))
         row("`predict` in Python, for tails", *(checkout.predict_in_python() for checkout in both))
         row("The `predict` command", *(checkout.predict_command() for checkout in both))
+        both[0].predict_many("tsv")  # Compiles for batches.
+        row("10,000 queries as a table, beside our own TSV", *map(both[0].predict_many, ("table", "tsv")))
 
 
 if __name__ == "__main__":

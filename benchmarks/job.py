@@ -26,7 +26,6 @@ class Job:
     rate: float = 0.01
     """For a loss summed over the batch."""
     repeats: int = 5
-    target: float = 0.8
     scale: int = 1
     small: bool = False
     """Whether generated graphs are shrunk, to try a script quickly."""
@@ -57,25 +56,6 @@ def timed(work: Callable[[], Any], repeats: int) -> dict[str, Any]:
         seconds.append(time.perf_counter() - started)
     steady = statistics.median(seconds[1:])
     return {"steady": steady, "compile": max(seconds[0] - steady, 0), "check": float(check)}
-
-
-def until(target: float, epoch: Callable[[], Any], mrr: Callable[[], float], limit: int = 60) -> dict[str, Any]:
-    """The time in `epoch`, warm-up included, until `mrr` reaches the target."""
-    seconds: list[float] = []
-    reached = 0.0
-    while reached < target:
-        if len(seconds) == limit:
-            raise RuntimeError(f"The MRR is {reached:.3f} after {limit} epochs.")
-        started = time.perf_counter()
-        epoch()
-        seconds.append(time.perf_counter() - started)
-        reached = mrr()
-    return {
-        "steady": sum(seconds),
-        "compile": max(seconds[0] - min(seconds), 0),
-        "check": reached,
-        "note": f"{len(seconds)} epochs",
-    }
 
 
 def generated(entities: int, relations: int, count: int) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from job import SIZES, Job, generated, pixels, timed, until
+from job import SIZES, Job, generated, pixels, timed
 
 from mkge_jax import presets, sharding
 from mkge_jax.embedding.score import Params
@@ -104,29 +104,6 @@ def kernel_ranks(job: Job) -> dict[str, Any]:
     if different := int((by_kernel != ranks("portable")).sum()):
         raise RuntimeError(f"{different:,} of the kernel's {by_kernel.size:,} ranks differ from the portable path's.")
     return result | {"note": f"all {by_kernel.size:,} ranks equal"}
-
-
-def complex_to_mrr(job: Job) -> dict[str, Any]:
-    graph = job.arrays()
-    config = presets.check(
-        modalities="structure",
-        evidence=0,
-        negatives=0,
-        n3=0,
-        dim=job.dim,
-        batch_size=job.batch // 2,
-        learning_rate=job.rate,
-    )
-    entities, relations = graph["counts"].tolist()
-    epoch, params = _trainer(state.Problem.of(config, graph["train"], relations, _structure(entities)))
-    rank = Ranker(graph["valid"], _known(graph), sharding.make_mesh(1))
-    return until(
-        job.target,
-        epoch,
-        lambda: np.mean(
-            1 / rank(Params({"fused": params()["structure"]}, params()["relation"], Scorer.of(config))).filtered
-        ),
-    )
 
 
 def alexnet(job: Job) -> dict[str, Any]:

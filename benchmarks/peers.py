@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from job import Job, pixels, timed, until
+from job import Job, pixels, timed
 from torch.nn import functional
 
 SPLITS = ("train", "valid", "test")
@@ -190,34 +190,6 @@ def pykeen_transe(job: Job) -> dict[str, Any]:
 def pykeen_ranking(job: Job) -> dict[str, Any]:
     model, _, graph = _pykeen_transe(job)
     return timed(lambda: _pykeen_metric(job, model, graph, "test", "arithmetic_mean_rank"), job.repeats)
-
-
-def pykeen_complex_to_mrr(job: Job) -> dict[str, Any]:
-    from pykeen.training import LCWATrainingLoop
-
-    # The same small start as ours. From PyKEEN's own it needs many more epochs.
-    starts = {
-        "entity_initializer": lambda x: torch.nn.init.normal_(x, std=1e-3),
-        "relation_initializer": lambda x: torch.nn.init.normal_(x, std=job.dim**-0.5),
-    }
-    model, factory, graph = _pykeen(
-        job,
-        "ComplEx",
-        True,
-        embedding_dim=job.dim // 2,
-        loss="crossentropy",
-        regularizer=None,
-        **starts,
-    )
-    optimizer = torch.optim.Adagrad(model.parameters(), job.rate)
-    loop = LCWATrainingLoop(
-        model=model, triples_factory=factory, optimizer=optimizer, automatic_memory_optimization=False
-    )
-    return until(
-        job.target,
-        _pykeen_epoch(loop, factory, job.batch),
-        lambda: _pykeen_metric(job, model, graph, "valid", "inverse_harmonic_mean_rank"),
-    )
 
 
 def pytorch_text_cnn(job: Job) -> dict[str, Any]:

@@ -85,14 +85,6 @@ CASES = {
         "mean rank",
         1e-6,
     ),
-    "mrr": Case(
-        "WN9, ComplEx to a validation MRR of 0.8: d 128, full softmax, 512 queries a step",
-        "wn9",
-        _sides("complex_to_mrr", PyKEEN="pykeen_complex_to_mrr"),
-        {"dim": 128, "batch": 512, "rate": 0.2},
-        "MRR",
-        0.2,
-    ),
     "alexnet": Case(
         "AlexNet to fc7, 64 decoded images",
         "weights",

@@ -92,7 +92,8 @@ class Answerer:
             self.numbers = numbers.with_neighbours(params.evidence.links.facts, knowledge.numbers)
             self._comparisons = Comparisons(self.retriever, knowledge.spaces, knowledge.content, self.facts)
             self._classifiers = {
-                name: ridge.Classifier(own, knowledge.likenesses[name], self.facts) for name, own in stage.ridges.items()
+                name: ridge.Classifier(own, knowledge.likenesses[name], self.facts)
+                for name, own in stage.ridges.items()
             }
             self._walker = prepared_walker()
 

@@ -47,7 +47,9 @@ def draw(
     if only_new:  # Such a split is about its own new entities, and not about any others that the graph has.
         is_tested = ~is_new | occurring(hidden, known.entities)
     answers = Facts(hidden, known.entities, known.relations)
-    most = _UNANSWERED_OF_NEWCOMERS if only_new else min(1500 + 25 * known.relations, _UNANSWERED[1])
+    # The more queries there could be, the more each sampled one stands for, and the noisier the counts are.
+    most = min(1500 + known.relations * (25 + known.entities // 100), _UNANSWERED[1])
+    most = _UNANSWERED_OF_NEWCOMERS if only_new else most
     # New entities are few, and each is a likely anchor of many queries.
     emphasis = np.where(is_new, _NEWCOMER_EMPHASIS, 0.2 if only_new else 1) * is_tested
     queries, query_weight = _sample(answerer, directions, answers, emphasis, most)
