@@ -2,7 +2,8 @@
 
     python benchmarks/baselines.py runs/wn9-text-only runs/picture-only
 
-Each workdir holds a run with --unseen. A baseline gives each new entity a distribution over the answers of each role.
+Each workdir holds a run with --unseen, and its test triples with one new end are used.
+A baseline gives each new entity a distribution over the answers of each role.
 Asked for the new entity, it ranks by that same probability, with all trained entities last. The model is given
 that help too, and is also shown without it. A baseline's setting is chosen on trained entities that it has not seen.
 """
@@ -92,16 +93,16 @@ def helped(model: mkge_jax.Model, test: np.ndarray) -> float:
 def compare(workdir: str) -> dict[str, float]:
     model = mkge_jax.load(workdir)
     train, test, trained = model.graph.train, model.graph.test, model.graph.trained
+    test = test[trained[test[:, ::2]].sum(1) == 1]  # A baseline can say nothing about two new entities.
     is_new = triples.occurring(test, len(trained)) & ~trained
-    parts = [own for own in model.inputs.values() if own.present[is_new].any()]
+    parts = [own for own in model.inputs.values() if own.present[is_new].mean() > 0.5]
     features = np.hstack([(own.values - own.values[own.present].mean(0)) * own.present[:, None] for own in parts])
     features /= np.maximum(np.linalg.norm(features, axis=1, keepdims=True), 1e-12)
     is_tried = (np.random.default_rng(0).random(len(trained)) < 0.1) & features.any(1) & trained
     ends = is_tried[train[:, ::2]].sum(1)
     fitted, tried = train[ends == 0], train[ends == 1]
     tried = tried[(triples.occurring(fitted, len(trained)) | is_tried)[tried[:, ::2]].all(1)]
-    test = test[(trained | features.any(1))[test[:, ::2]].all(1)]
-    figures = {"mkge_jax": metrics.mrr(final.ranks(model, model.graph.test).filtered)}
+    figures = {"mkge_jax": metrics.mrr(final.ranks(model, test).filtered)}
     figures["with the same help"] = helped(model, test)
     for name, (baseline, settings) in BASELINES.items():
         best = max(settings, key=lambda setting: mrr(model, features, fitted, tried, baseline, setting))

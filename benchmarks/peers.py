@@ -117,26 +117,20 @@ def pytorch_ranking(job: Job) -> dict[str, Any]:
     return timed(rank, job.repeats)
 
 
-def _pykeen(job: Job, name: str, inverses: bool = False, **options: Any) -> tuple[Any, Any, dict[str, np.ndarray]]:
-    from pykeen import models
+def _pykeen_transe(job: Job) -> tuple[Any, Any, dict[str, np.ndarray]]:
+    from pykeen.models import TransE
     from pykeen.triples import CoreTriplesFactory
 
     graph = job.arrays()
-    factory = CoreTriplesFactory(
-        torch.tensor(graph["train"]).long(), *graph["counts"].tolist(), create_inverse_triples=inverses
-    )
-    return getattr(models, name)(triples_factory=factory, random_seed=0, **options).to(job.device), factory, graph
-
-
-def _pykeen_transe(job: Job) -> tuple[Any, Any, dict[str, np.ndarray]]:
-    model, factory, graph = _pykeen(
-        job,
-        "TransE",
+    factory = CoreTriplesFactory(torch.tensor(graph["train"]).long(), *graph["counts"].tolist())
+    model = TransE(
+        triples_factory=factory,
+        random_seed=0,
         embedding_dim=job.dim,
         scoring_fct_norm=job.norm,
         loss="marginranking",
         loss_kwargs={"margin": job.margin},
-    )
+    ).to(job.device)
     _copy(
         job,
         graph,

@@ -9,7 +9,7 @@ import reference
 
 import mkge_jax
 from mkge_jax import UserError
-from mkge_jax.evaluation import final
+from mkge_jax.evaluation import final, truth
 from mkge_jax.graph.lookup import Lookup
 from mkge_jax.reranking import calibrating, confidence, fitting
 from mkge_jax.retrieval.candidates import Queries, top_of_each
@@ -266,5 +266,9 @@ def test_false_triples_are_told_from_facts(mkge, tmp_path):
     result = helpers.trained(mkge_jax.load_graph(tmp_path))
     judged = result.metrics["classification"]
     assert (judged["true"], judged["false"]) == (len(rows), len(false)) and judged["accuracy"] > 0.9
+    assert mkge_jax.evaluate(result.model, "valid")["classification"]["accuracy"] > 0.9
+    fact = result.model.graph.test[:1]
+    one_pair = dataclasses.replace(result.model.graph, test=fact, false_triples={"test": fact[:, ::-1]})
+    assert truth.classification(dataclasses.replace(result.model, graph=one_pair), "test") is None
     mkge_jax.save(result.model, tmp_path / "run")
     assert f"{judged['accuracy']:.3f}" in mkge("evaluate", f"--workdir={tmp_path}/run").out

@@ -19,12 +19,7 @@ from mkge_jax.reranking.logistic import Curve
 from mkge_jax.retrieval.candidates import Queries
 
 _CLEARLY_MORE = 1.2
-_SHARED = (
-    VERDICT,
-    "query: need",
-    "verdict: logit",
-    "vectors: score",
-    "vectors: log softmax",
+_OF_THE_ENDS = (
     "counts: times the answer",
     "counts: candidate's degree",
     "kind: lift",
@@ -32,6 +27,14 @@ _SHARED = (
     "query: known answers",
     "query: degree",
     "query: lift",
+)
+_SHARED = (
+    VERDICT,
+    "query: need",
+    "verdict: logit",
+    "vectors: score",
+    "vectors: log softmax",
+    *_OF_THE_ENDS,
     "query: answers for each anchor",
     "query: facts of the relation",
 )
@@ -50,13 +53,7 @@ _OF_THE_PAIR = (
     "query: need",
     "vectors: score",
     "vectors: reversed",
-    "counts: times the answer",
-    "counts: candidate's degree",
-    "kind: lift",
-    "query: is new",
-    "query: known answers",
-    "query: degree",
-    "query: lift",
+    *_OF_THE_ENDS,
     "link: confidence",
     "mention: confidence",
 )
