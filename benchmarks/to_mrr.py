@@ -21,13 +21,13 @@ from typing import Any
 TARGET, SPLITS = 0.40, ("train", "valid", "test")
 OURS: dict[str, dict[str, Any]] = {
     "mkge_jax, vectors alone": {"evidence": 0, "dim": 128, "negatives": 256, "learning_rate": 0.15, "epochs": 3},
-    "mkge_jax, with rules": {"dim": 64, "negatives": 64, "epochs": 1},
+    "mkge_jax, with rules": {"dim": 64, "negatives": 64, "batch_size": 2048, "epochs": 1},
 }
 PEERS: dict[str, dict[str, Any]] = {
-    "pykeen": {"model": "DistMult", "dim": 128, "negatives": 16, "batch": 2048, "rate": 0.1},
-    "dicee": {"model": "DistMult", "dim": 128, "negatives": 16, "batch": 2048, "rate": 0.1},
+    "pykeen": {"model": "ComplEx", "dim": 128, "negatives": 16, "batch": 1024, "rate": 0.15, "n3": 0.03},
+    "dicee": {"model": "DistMult", "dim": 128, "negatives": 16, "batch": 2048, "rate": 0.03},
 }
-"""The quickest settings that a search found. The model is DistMult or ComplEx, and 0 negatives means all entities."""
+"""The best settings of a short search. The model is DistMult or ComplEx, and 0 negatives means all entities."""
 
 
 class Judge:
@@ -68,17 +68,20 @@ class Judge:
         self._started = time.time() - seconds
 
 
-def pykeen(folder: Path, judge: Judge, model: str, dim: int, negatives: int, batch: int, rate: float) -> None:
+def pykeen(
+    folder: Path, judge: Judge, model: str, dim: int, negatives: int, batch: int, rate: float, n3: float
+) -> None:
     import torch
     from pykeen import models, training, triples
 
     factory = triples.TriplesFactory.from_path(folder / "train.txt", create_inverse_triples=not negatives)
-    # The same loss, optimiser and small start as ours. With PyKEEN's own it needs many more epochs.
+    # The same loss, N3, optimiser and small start as ours. With PyKEEN's own it needs many more epochs.
     own = getattr(models, model)(
         triples_factory=factory,
         embedding_dim=dim if model == "DistMult" else dim // 2,
         loss="crossentropy",
-        regularizer=None,
+        regularizer="powersum",
+        regularizer_kwargs={"p": 3, "weight": n3},
         entity_initializer=lambda x: torch.nn.init.normal_(x, std=1e-3),
         relation_initializer=lambda x: torch.nn.init.normal_(x, std=dim**-0.5),
         random_seed=0,
@@ -168,7 +171,7 @@ def write_triples(data: str, folder: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="wn18rr", help="a folder to use in place of the download")
-    parser.add_argument("--limit", type=float, default=600, help="seconds after which a peer is stopped")
+    parser.add_argument("--limit", type=float, default=120, help="seconds after which a peer is stopped")
     parser.add_argument("--call", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.call:
