@@ -138,18 +138,20 @@ def test_a_full_disk_loses_nothing(train, shop_run, tmp_path, monkeypatch):
 def test_nan_stops_the_run_and_keeps_the_last_good_model(train, tmp_path, monkeypatch):
     assert "lower --learning_rate" in train("--learning_rate=1e30", status=1).err
     assert not (tmp_path / "run/model.safetensors").exists()
-    build = step.build
+    compiling = step.compiling
 
-    def poisoned(problem, mesh):
-        run = build(problem, mesh)
-        return lambda state, data, first, count: run(
-            state._replace(params=jax.tree.map(lambda x: x * (np.nan if first >= 4 else 1), state.params)),
-            data,
-            first,
-            count,
+    def poisoned(*arguments):
+        run = compiling(*arguments)()
+        return lambda: (
+            lambda state, data, first, count: run(
+                state._replace(params=jax.tree.map(lambda x: x * (np.nan if first >= 4 else 1), state.params)),
+                data,
+                first,
+                count,
+            )
         )
 
-    monkeypatch.setattr(loop.step, "build", poisoned)
+    monkeypatch.setattr(loop.step, "compiling", poisoned)
     err = train(status=1).err
     assert "NaN or infinite in epoch 5" in err and "model of epoch 4 is kept" in err
     assert mkge_jax.evaluate(mkge_jax.load(tmp_path / "run"))["link_prediction"]["default"]["filtered"]["mrr"] > 0.2

@@ -16,7 +16,8 @@ from mkge_jax.reranking.answerer import VERDICT, Answerer
 from mkge_jax.reranking.confidence import Directions, Grounds
 from mkge_jax.retrieval.candidates import Queries
 
-_ANSWERED, _UNANSWERED, _SCREENED = 5000, (600, 6000), 8
+_ANSWERED, _LEAST_UNANSWERED, _SCREENED = 5000, 600, 8
+_MOST_UNANSWERED, _AFFORDABLE_SCORES = (6000, 16_000), 240_000_000
 _UNANSWERED_OF_NEWCOMERS, _NEWCOMER_EMPHASIS = 2000, 6.0
 _TOP, _PROBABLE, _STRIDE = 4, np.log(0.01), 16
 """Of each shortlist, the first few suggestions and the probable ones are counted, and of the rest every so many."""
@@ -48,8 +49,9 @@ def draw(
         is_tested = ~is_new | occurring(hidden, known.entities)
     answers = Facts(hidden, known.entities, known.relations)
     # The more queries there could be, the more each sampled one stands for, and the noisier the counts are.
-    most = min(1500 + known.relations * (25 + known.entities // 100), _UNANSWERED[1])
-    most = _UNANSWERED_OF_NEWCOMERS if only_new else most
+    needed = 1500 + known.relations * (25 + known.entities // 100)
+    affordable = int(np.clip(_AFFORDABLE_SCORES // known.entities, *_MOST_UNANSWERED))
+    most = _UNANSWERED_OF_NEWCOMERS if only_new else min(needed, affordable)
     # New entities are few, and each is a likely anchor of many queries.
     emphasis = np.where(is_new, _NEWCOMER_EMPHASIS, 0.2 if only_new else 1) * is_tested
     queries, query_weight = _sample(answerer, directions, answers, emphasis, most)
@@ -81,7 +83,7 @@ def _sample(
     rng = np.random.default_rng(0)
     roles = directions.roles(np.arange(hidden.relations))
     answered = rng.permutation(np.flatnonzero(np.isin(hidden.role, roles)))
-    wanted = int(np.clip(4 * len(answered), _UNANSWERED[0], most))
+    wanted = int(np.clip(4 * len(answered), _LEAST_UNANSWERED, most))
 
     def needs() -> Iterator[tuple[int, np.ndarray]]:
         for role in roles.tolist():

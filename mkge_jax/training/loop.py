@@ -84,7 +84,8 @@ class Loop:
         checkpoints: "Checkpoints | None" = None,
         on_save: Callable[[History], None] = lambda history: None,
     ):
-        self._problem, self._mesh, self._schedule = problem, mesh, schedule
+        self._problem, self._schedule, self._data = problem, schedule, problem.place(mesh)
+        self._trainer = step.compiling(problem, mesh, self._data)
         self._validate, self._checkpoints, self._on_save = validate, checkpoints, on_save
         target = states.abstract(problem, mesh)
         restored = checkpoints.restore({"state": target, "best": target.params}) if checkpoints else None
@@ -112,7 +113,7 @@ class Loop:
     def run(self) -> Outcome:
         """Raises `KeyboardInterrupt` after Ctrl-C and `SystemExit` after SIGTERM, having saved first."""
         schedule, history, blocks = self._schedule, self._history, self._problem.plan.blocks
-        train, data = step.build(self._problem, self._mesh), self._problem.place(self._mesh)
+        train, data = self._trainer(), self._data
         interval = schedule.eval_every if self._validate else _UNVALIDATED_INTERVAL
         pace = 1
         with _noting_signals() as signals, progress.bar("Training", schedule.epochs, "epoch", self._epoch) as bar:

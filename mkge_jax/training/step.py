@@ -12,8 +12,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import optax
+from jax.sharding import Mesh
 
-from mkge_jax import sharding
+from mkge_jax import parallel, sharding
 from mkge_jax.embedding import bfloat16, fusion, similarity
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.modalities.protocol import Batches, Modality, Weights
@@ -55,7 +56,7 @@ class Carry(NamedTuple):
     scratch: dict[str, jax.Array]
 
 
-def build(problem: Problem, mesh: sharding.AnyMesh) -> Trainer:
+def build(problem: Problem, mesh: sharding.AnyMesh) -> jax.stages.Wrapped:
     """Returns `train(state, data, first_block, blocks) -> (state, summed loss of each block)`.
 
     The state is donated. Randomness depends only on the seed and the block's number, so how a run is cut
@@ -71,6 +72,12 @@ def build(problem: Problem, mesh: sharding.AnyMesh) -> Trainer:
         check_vma=False,
     )
     return jax.jit(mapped, donate_argnums=0)
+
+
+def compiling(problem: Problem, mesh: Mesh, data: Data) -> Callable[[], Trainer]:
+    """`build`, compiled on another thread. The function that is returned waits for it."""
+    number = jax.ShapeDtypeStruct((), jnp.int32)
+    return parallel.meanwhile(build(problem, mesh).lower(abstract(problem, mesh), data, number, number).compile)
 
 
 @dataclasses.dataclass(frozen=True)
