@@ -41,7 +41,7 @@ def run(arguments: list[str]) -> int:
     try:
         name, given = parsing.parse(arguments)
         if name != "inspect":
-            runtime.keep_freed_memory()
+            runtime.keep_freed_memory(in_one_pool=name == "serve")
             runtime.start_jax(given)
         getattr(importlib.import_module(f"mkge_jax.cli.{_MODULES.get(name, 'training')}"), name)(given)
         sys.stdout.flush()

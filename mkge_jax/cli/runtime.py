@@ -18,6 +18,7 @@ from mkge_jax.progress import log
 
 _ALLOCATOR = {-1: 2**28, -2: 2**26, -3: 2**25}
 """`M_TRIM_THRESHOLD`, `M_TOP_PAD` and `M_MMAP_THRESHOLD`, in bytes."""
+_ARENA_MAX = -8
 
 
 class _AboveBars(logging.Handler):
@@ -43,11 +44,15 @@ def quieten() -> None:
     log.setLevel(logging.INFO)
 
 
-def keep_freed_memory() -> None:
-    """By default glibc returns large arrays to the system, and clearing their pages again can outlast the work."""
+def keep_freed_memory(in_one_pool: bool = False) -> None:
+    """By default glibc returns large arrays to the system, and clearing their pages again can outlast the work.
+
+    Args:
+        in_one_pool: for a process that stays up. Otherwise each thread's pool grows to that thread's largest need.
+    """
     if platform.libc_ver()[0] == "glibc":
-        for parameter, size in _ALLOCATOR.items():
-            ctypes.CDLL(None).mallopt(parameter, size)
+        for parameter, value in (_ALLOCATOR | ({_ARENA_MAX: 1} if in_one_pool else {})).items():
+            ctypes.CDLL(None).mallopt(parameter, value)
 
 
 def start_jax(given: Given) -> None:
