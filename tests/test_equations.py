@@ -161,6 +161,8 @@ def test_one_sgd_step_follows_the_gradient_of_the_loss(settings):
         check_vma=False,
     )
     batch = jax.tree.map(lambda x: np.asarray(x[0]), jax.jit(sample)(data, 0)._replace(key=None))
+    batch = batch._replace(triples=batch.triples[batch.real])
+    assert len(batch.triples) == len(graph.train)
     after, losses = step.build(problem, mesh)(first, data, 0, 1)
 
     def loss():
