@@ -57,8 +57,8 @@ def _from_both_ends(model: Model, asked: np.ndarray, was_fitted_on: bool) -> np.
     answerer, queries, folds = model.measured, Queries(anchor, role), np.tile(fitting.fold_of(asked), 2)
 
     def of_batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        ranking = answerer.judge(queries.select(rows), answer[rows], folds[rows] if was_fitted_on else None)
-        return rows, confidence.grounds(answerer, ranking, np.arange(len(rows)), np.full(len(rows), -1)).of_list
+        own_folds = folds[rows] if was_fitted_on else None
+        return rows, confidence.grounds_of_answers(answerer, queries.select(rows), answer[rows], own_folds).of_list
 
     rows, inputs = parallel.joined(parallel.ordered(of_batch, answerer.batches(queries)))
     return np.hstack(np.split(inputs[np.argsort(rows)], 2))

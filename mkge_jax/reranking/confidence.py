@@ -134,6 +134,14 @@ def grounds(answerer: Answerer, ranking: Ranking, query: np.ndarray, place: np.n
     )
 
 
+def grounds_of_answers(
+    answerer: Answerer, queries: Queries, answers: np.ndarray, folds: np.ndarray | None = None
+) -> Grounds:
+    """For one given answer to each query of a batch."""
+    ranking = answerer.judge(queries, answers, folds)
+    return grounds(answerer, ranking, np.arange(len(answers)), np.full(len(answers), -1))
+
+
 def _of_pair(features: Features, query: np.ndarray, place: np.ndarray) -> np.ndarray:
     cosines = sorted(name for name in features if name.endswith(": direct"))
     return _inputs(features, [*_OF_THE_PAIR, *cosines], query, place)
@@ -164,8 +172,7 @@ def of_triples(answerer: Answerer, calibration: Calibration, facts: np.ndarray) 
 
     def judge(rows: np.ndarray) -> None:
         own = open_[rows]
-        ranking = answerer.judge(queries.select(own), answers[own])
-        confidence[own] = calibration(grounds(answerer, ranking, np.arange(len(own)), np.full(len(own), -1)))
+        confidence[own] = calibration(grounds_of_answers(answerer, queries.select(own), answers[own]))
 
     parallel.each(judge, answerer.batches(queries.select(open_)))
     return confidence

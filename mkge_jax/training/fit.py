@@ -101,11 +101,9 @@ class Fitting:
         self, validation: Validation, mesh: Mesh, evidence: Callable[[], Evidence | None]
     ) -> Callable[[Weights, Data], float]:
         graph, inputs = self._graph, {modality.name: own for modality, own in self.inputs.items()}
-        others = tables.Others.of(self.problem, inputs, graph.trained, graph.entities, mesh.size)
-        others, encode = (
-            sharding.place(others, mesh, sharding.ROWS),
-            tables.build(self.problem, mesh, len(graph.entities)),
-        )
+        on_host = tables.Others.of(self.problem, inputs, graph.trained, graph.entities, mesh.size)
+        others = sharding.place(on_host, mesh, sharding.ROWS)
+        encode = tables.build(self.problem, mesh, len(graph.entities))
 
         def validate(params: Weights, data: Data) -> float:
             vectors = Params(encode(params, data.inputs, others), params[RELATION], Scorer.of(self.config), evidence())

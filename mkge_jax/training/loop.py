@@ -113,14 +113,15 @@ class Loop:
     def run(self) -> Outcome:
         """Raises `KeyboardInterrupt` after Ctrl-C and `SystemExit` after SIGTERM, having saved first."""
         schedule, history, blocks = self._schedule, self._history, self._problem.plan.blocks
-        train, data = self._trainer(), self._data
         interval = schedule.eval_every if self._validate else _UNVALIDATED_INTERVAL
         pace = 1
         with _noting_signals() as signals, progress.bar("Training", schedule.epochs, "epoch", self._epoch) as bar:
             while self._epoch < schedule.epochs and not history.stopped_under:
                 mark = min((self._epoch // interval + 1) * interval, schedule.epochs) * blocks
                 count, started = min(pace, mark - history.position), time.monotonic()
-                self._state, padded = train(self._state, data, np.int32(history.position), np.int32(count))
+                self._state, padded = self._trainer()(
+                    self._state, self._data, np.int32(history.position), np.int32(count)
+                )
                 losses = np.asarray(padded)[:count]
                 seconds = (time.monotonic() - started) / count
                 is_at_mark = history.position + count == mark
@@ -128,7 +129,7 @@ class Loop:
                     return Outcome(self._on_host(self._best), history, self._diagnosis(losses))
                 self._record(losses)
                 if is_at_mark:
-                    self._review(data)
+                    self._review()
                 seconds, due, signalled = sharding.largest(
                     seconds, time.monotonic() > self._save_at, max(signals, default=0)
                 )
@@ -158,15 +159,15 @@ class Loop:
             history.losses[-1] += loss / plan.triples
             history.position += 1
 
-    def _review(self, data: states.Data) -> None:
+    def _review(self) -> None:
         """Keeps these parameters, or their blend with the best so far, if that is better. Of equals, the later wins."""
         history, params = self._history, self._state.params
         if self._validate:
             record = max((mrr for _, mrr in history.validations), default=-math.inf)
-            mrr = self._validate(params, data)
+            mrr = self._validate(params, self._data)
             if self._schedule.averaging and history.best_epoch:
                 blend = _blend(params, self._best, self._schedule.averaging)
-                if (blend_mrr := self._validate(blend, data)) > mrr:
+                if (blend_mrr := self._validate(blend, self._data)) > mrr:
                     params, mrr = blend, blend_mrr
             history.validations.append((self._epoch, mrr))
             history.stale = 0 if mrr > record else history.stale + 1

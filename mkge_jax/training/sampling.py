@@ -45,15 +45,19 @@ class Plan:
             batch += -batch % (_TILE // 2)  # Each triple is two queries.
         return cls(count, entities, relations, blocks, steps, batch, in_batch, drawn)
 
+    def _shares(self, devices: int, shares_negatives: bool) -> tuple[int, int]:
+        """The triples and the negatives in one device's batch."""
+        return -(-self.batch // devices), -(-(self.drawn if shares_negatives else self.batch) // devices)
+
     def places(self, devices: int, shares_negatives: bool) -> int:
         """The entities in one device's batch, with repeats: both ends of its triples, and its negatives."""
-        return 2 * -(-self.batch // devices) + -(-(self.drawn if shares_negatives else self.batch) // devices)
+        triples_here, negatives_here = self._shares(devices, shares_negatives)
+        return 2 * triples_here + negatives_here
 
     def room(self, train: np.ndarray, devices: int, shares_negatives: bool, sizes: np.ndarray) -> int:
         """A bound on the total of `sizes` over one device's batch: six standard deviations above the expected total."""
         pairs = sizes[train[:, 0]] + sizes[train[:, 2]]
-        triples_here = -(-self.batch // devices)
-        negatives_here = -(-self.drawn // devices) if shares_negatives else triples_here
+        triples_here, negatives_here = self._shares(devices, shares_negatives)
         # Batches are padded to equal shares with entity 0.
         padding = 3 * sizes[0] * min(devices - 1, max(triples_here, negatives_here))
         expected = triples_here * pairs.mean() + negatives_here * sizes.mean()
@@ -62,7 +66,7 @@ class Plan:
         if shares_negatives and self.drawn == self.entities:  # Not a sample: a fixed range of the entities.
             fullest = np.add.reduceat(sizes, np.arange(0, len(sizes), negatives_here)).max()
             room += fullest - negatives_here * sizes.mean()
-        return int(min(room, (2 * triples_here + negatives_here) * sizes.max()))
+        return int(min(room, self.places(devices, shares_negatives) * sizes.max()))
 
 
 class Forbidden(NamedTuple):
