@@ -14,6 +14,7 @@ import sys
 import tempfile
 import threading
 import time
+import types
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
@@ -235,7 +236,7 @@ def test_a_batch_waits_for_askers_who_keep_coming_and_one_asker_never_waits(monk
         if late:
             asking.append(asyncio.create_task(ask(late.pop())))
         pauses.append(seconds)
-        await sleep(0)
+        await asyncio.sleep(0)
 
     def ask(query):
         return batcher.ask(echo, [query], {"top_k": 10})
@@ -249,8 +250,9 @@ def test_a_batch_waits_for_askers_who_keep_coming_and_one_asker_never_waits(monk
         await ask("a")
         await asyncio.gather(*asking)
 
-    batcher, echo, sleep, sizes, pauses, late, asking = lanes.Batcher(room=9), Echo(), asyncio.sleep, [], [], [], []
-    monkeypatch.setattr(asyncio, "sleep", pause)
+    batcher, echo, sizes, pauses, late, asking = lanes.Batcher(room=9), Echo(), [], [], [], []
+    # For this module alone: a server that other tests left running sleeps too.
+    monkeypatch.setattr(lanes, "asyncio", types.SimpleNamespace(**vars(asyncio) | {"sleep": pause}))
     asyncio.run(rounds())
     assert sizes == [1, 1, 4, 4]
 
