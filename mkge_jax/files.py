@@ -8,11 +8,14 @@ import sys
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import platformdirs
-from etils import epath
 
 from mkge_jax.errors import UserError, require
+
+if TYPE_CHECKING:  # It is slow to import, and a question to a local model needs none of it.
+    from etils import epath
 
 PathLike = str | os.PathLike[str]
 
@@ -22,10 +25,21 @@ def cache_dir() -> Path:
     return Path(os.environ.get("MKGE_CACHE") or platformdirs.user_cache_dir("mkge_jax"))
 
 
-def locate(path: PathLike) -> epath.Path:
+def absolute(path: PathLike) -> str:
     """An absolute local path with `~` expanded, or a `gs://` address as it is."""
     require(path, (str, os.PathLike), "workdir", "a path")
-    return epath.Path(path if is_remote(path) else Path(path).expanduser().absolute())
+    return os.fspath(path if is_remote(path) else Path(path).expanduser().absolute())
+
+
+def locate(path: PathLike) -> "epath.Path":
+    """`absolute`, as a path that works in either place."""
+    from etils import epath
+
+    return epath.Path(absolute(path))
+
+
+def exists(path: PathLike) -> bool:
+    return locate(path).exists() if is_remote(path) else Path(path).exists()
 
 
 def is_remote(path: PathLike) -> bool:
@@ -85,7 +99,7 @@ def write(path: PathLike, content: bytes | str) -> None:
     """Replaces a file in one step, so that a crash or a full disk leaves the old one."""
     data = content.encode() if isinstance(content, str) else content
     if is_remote(path):
-        epath.Path(path).write_bytes(data)  # An object appears only once its upload is complete.
+        locate(path).write_bytes(data)  # An object appears only once its upload is complete.
     else:
         with replacing(Path(path)) as scratch:
             scratch.write_bytes(data)

@@ -5,6 +5,7 @@ import importlib
 import os
 import sys
 
+from mkge_jax import backend
 from mkge_jax.cli import options
 from mkge_jax.errors import UserError
 
@@ -42,7 +43,10 @@ def run(arguments: list[str]) -> int:
         name, given = parsing.parse(arguments)
         if name != "inspect":
             runtime.keep_freed_memory(in_one_pool=name == "serve")
-            runtime.start_jax(given)
+            if runtime.needs_jax(name, given):
+                runtime.start_jax(given)
+            else:
+                backend.use_numpy()
         getattr(importlib.import_module(f"mkge_jax.cli.{_MODULES.get(name, 'training')}"), name)(given)
         sys.stdout.flush()
         return 0

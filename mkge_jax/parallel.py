@@ -7,8 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
-import jax
 import numpy as np
+
+from mkge_jax.backend import jax
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

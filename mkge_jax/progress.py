@@ -1,14 +1,18 @@
 """Progress and notes, always on standard error."""
 
 import logging
+from typing import TYPE_CHECKING
 
-from tqdm import tqdm
+if TYPE_CHECKING:  # It is slow to import, and quick commands draw no bar.
+    from tqdm import tqdm
 
 log = logging.getLogger("mkge_jax")
 
 
-def bar(description: str, total: int, unit: str, initial: int = 0) -> tqdm:
+def bar(description: str, total: int, unit: str, initial: int = 0) -> "tqdm":
     """A progress bar, drawn only on a terminal and only while INFO messages are wanted."""
+    from tqdm import tqdm
+
     disable = None if log.isEnabledFor(logging.INFO) else True
     return tqdm(desc=description, total=total, initial=initial, unit=unit, leave=False, disable=disable)
 

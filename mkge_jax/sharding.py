@@ -9,11 +9,12 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
+from mkge_jax.backend.placing import pad_rows
+
 AXIS = "devices"
 ROWS = PartitionSpec(AXIS)
 WHOLE = PartitionSpec()
 AnyMesh = Mesh | AbstractMesh
-_ALIGNMENT = 64
 
 
 def make_mesh(count: int | None = None) -> Mesh:
@@ -34,30 +35,6 @@ def round_up(count: int, multiple: int) -> int:
 def next_power_of_two(count: int) -> int:
     """The smallest power of two that is at least `count`."""
     return 2 ** math.ceil(math.log2(max(count, 1)))
-
-
-def pad_rows(array: Any, rows: int) -> Any:
-    """Appends zeros up to `rows` rows, on the host or on the devices, wherever `array` is."""
-    if rows == len(array):
-        return array
-    xp = jnp if isinstance(array, jax.Array) else np
-    return xp.concatenate([array, xp.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
-
-
-def on_one_device(tree: Any) -> Any:
-    """`jax.device_put` for tables that are read over and over. It sends an array once however often it occurs."""
-    prepare = _aligned if jax.default_backend() == "cpu" else np.asarray
-    distinct = {id(leaf): leaf for leaf in jax.tree.leaves(tree)}
-    placed = jax.device_put({key: prepare(leaf) for key, leaf in distinct.items()})
-    return jax.tree.map(lambda leaf: placed[id(leaf)], tree)
-
-
-def _aligned(array: np.ndarray) -> np.ndarray:
-    """A copy that XLA on a CPU uses as it is. NumPy asks for large pages, which read a quarter faster than XLA's."""
-    room = np.empty(array.nbytes + _ALIGNMENT, np.uint8)
-    copy = np.ndarray(array.shape, array.dtype, room, offset=-room.ctypes.data % _ALIGNMENT)
-    copy[...] = array
-    return copy
 
 
 def place(tree: Any, mesh: Mesh, spec: PartitionSpec = WHOLE) -> Any:

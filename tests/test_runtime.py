@@ -84,7 +84,7 @@ def test_a_read_only_compilation_cache_is_read_and_never_written(monkeypatch, se
 def test_a_cache_folder_that_cannot_be_made_stops_no_command(shop_run, tmp_path):
     (tmp_path / "file").touch()
     env = {"MKGE_CACHE": f"{tmp_path}/file/cache", "PYTHONWARNINGS": "always::UserWarning"}
-    process = helpers.start("predict", f"--workdir={shop_run}", "--head=item0", "--relation=is_a", env=env)
+    process = helpers.start("predict", f"--workdir={shop_run}", "--head=item0", "--tail=red", env=env)
     out, err = helpers.finish(process)
     assert out and "cache" not in err
 

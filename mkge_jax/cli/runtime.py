@@ -10,8 +10,6 @@ import platform
 import sys
 import warnings
 
-from tqdm import tqdm
-
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
 from mkge_jax.progress import log
@@ -19,10 +17,14 @@ from mkge_jax.progress import log
 _ALLOCATOR = {-1: 2**28, -2: 2**26, -3: 2**25}
 """`M_TRIM_THRESHOLD`, `M_TOP_PAD` and `M_MMAP_THRESHOLD`, in bytes."""
 _ARENA_MAX = -8
+_SHORT_LIST = 32
+"""Each answer may take a query of its own, for its confidence."""
 
 
 class _AboveBars(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
+        from tqdm import tqdm
+
         tqdm.write(record.getMessage(), file=sys.stderr)
 
 
@@ -53,6 +55,18 @@ def keep_freed_memory(in_one_pool: bool = False) -> None:
     if platform.libc_ver()[0] == "glibc":
         for parameter, value in (_ALLOCATOR | ({_ARENA_MAX: 1} if in_one_pool else {})).items():
             ctypes.CDLL(None).mallopt(parameter, value)
+
+
+def needs_jax(command: str, given: Given) -> bool:
+    """Not to export, nor for a short list of a known entity's answers or neighbours. `backend` says why."""
+    if given.only("distributed", "coordinator") or command not in ("predict", "export"):
+        return True
+    if command == "export" or "neighbours" in given:
+        return False
+    parts = given.only("head", "relation", "tail")
+    asks_for_entity = "relation" in parts and len(parts) == 2 and not {"", "?"} & set(parts.values())
+    is_new = given.only("text", "image", "number", "link", "link_from")
+    return not asks_for_entity or bool(is_new) or given.get("top_k", 0) > _SHORT_LIST
 
 
 def start_jax(given: Given) -> None:

@@ -5,10 +5,7 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
-import jax
-import jax.numpy as jnp
-from jax.sharding import NamedSharding, PartitionSpec
-
+from mkge_jax.backend import jax, jnp
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.errors import UserError, require
 from mkge_jax.rules.evidence import Evidence, Tables
@@ -117,7 +114,8 @@ def _on_any_mesh(function: Callable[..., jax.Array], params: Params, *ids: jax.A
     explicit = [mesh for mesh in meshes if mesh.explicit_axes]
     if not explicit:
         return function(*arguments)
-    layout = NamedSharding(explicit[0], PartitionSpec(*tuple(jax.typeof(ids[0]).sharding.spec)[:kept_axes]))
+    spec = jax.sharding.PartitionSpec(*tuple(jax.typeof(ids[0]).sharding.spec)[:kept_axes])
+    layout = jax.sharding.NamedSharding(explicit[0], spec)
     return jax.sharding.auto_axes(function, axes=explicit[0].explicit_axes, out_sharding=layout)(*arguments)
 
 

@@ -4,9 +4,7 @@ import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
-
+from mkge_jax.backend import jax, jnp
 from mkge_jax.embedding import interactions, similarity
 from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.embedding.interactions import Interaction, Relation
@@ -80,7 +78,7 @@ class Scorer:
 
     def relation(self, table: Relation, ids: jax.Array, for_head: jax.Array | bool) -> Relation:
         rows = ids + for_head * self.relation_count(table) if self.reciprocal else ids
-        return {name: jnp.asarray(array).at[rows].get(mode="clip") for name, array in table.items()}
+        return {name: jnp.take(array, rows, axis=0, mode="clip") for name, array in table.items()}
 
     def project(self, x: jax.Array, relation: Relation) -> jax.Array:
         return self.interaction.project(x, relation) if self.interaction.project else x

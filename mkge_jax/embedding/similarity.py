@@ -4,8 +4,7 @@
 moduli of complex numbers stored as all real parts and then all imaginary parts.
 """
 
-import jax
-import jax.numpy as jnp
+from mkge_jax.backend import jax, jnp
 
 _UNROLL = 32
 
@@ -42,7 +41,7 @@ def crossed(kind: str, queries: jax.Array, columns: jax.Array) -> jax.Array:
     scores its rivals, and under L2, where the three sums below cancel, a small distance would be all rounding.
     """
     if kind in ("l1", "modulus"):
-        return -jax.vmap(_distances, (None, 0, None))(kind, queries, columns)
+        return -jax.vmap(lambda query: _distances(kind, query, columns))(queries)
     products = jnp.matmul(queries, columns, precision="highest")
     if kind == "dot":
         return products

@@ -24,10 +24,10 @@ class Facts:
         self.triples, self.entities, self.relations, self.roles = facts, entities, relations, 2 * relations
         anchor, role, answer = triples.by_role(facts, relations).T
         self._facts = Lookup(np.sort(self.key(anchor, role) * entities + answer))
-        query_keys, answer = np.divmod(self._facts.keys, entities)
+        query_keys, answer = triples.split(self._facts.keys, entities)
         first = triples.run_starts(query_keys)
         self._queries, self.answer = Lookup(query_keys[first]), answer.astype(np.int32)
-        self.anchor, self.role = (part.astype(np.int32) for part in np.divmod(self._queries.keys, self.roles))
+        self.anchor, self.role = (part.astype(np.int32) for part in triples.split(self._queries.keys, self.roles))
         self.bounds = np.append(first, len(answer))
 
     def key(self, anchors: np.ndarray, roles: np.ndarray) -> np.ndarray:

@@ -18,6 +18,13 @@ def keys(*arrays: np.ndarray, sizes: Sequence[int] = ()) -> list[np.ndarray]:
     return [np.asarray(np.ravel_multi_index(tuple(array.T), sizes)) for array in arrays]
 
 
+def split(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """`np.divmod`, which for many integers is several times slower than this."""
+    quotient = keys // size
+    remainder = quotient * size
+    return quotient, np.subtract(keys, remainder, out=remainder)
+
+
 def contains(rows: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """`bool[len(wanted)]`: whether each wanted row is among `rows`."""
     have, want = keys(rows, wanted)

@@ -7,10 +7,9 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
-from mkge_jax import sharding
+from mkge_jax.backend import jax, placing
 from mkge_jax.errors import UserError, require
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
@@ -135,7 +134,7 @@ class Modality(abc.ABC):
         for start in range(0, len(entities), size):
             part = entities[start : start + size]
             with jax.default_matmul_precision("highest"):
-                vectors = self._compiled(on_device, sharding.pad_rows(inputs.values[part], size))
+                vectors = self._compiled(on_device, placing.pad_rows(inputs.values[part], size))
             result[part] = np.asarray(vectors)[: len(part)]
         return Inputs(result, inputs.present)
 

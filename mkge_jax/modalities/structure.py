@@ -4,9 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
-import jax
 import numpy as np
 
+from mkge_jax.backend import jax
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities.protocol import Context, Modality, Weights

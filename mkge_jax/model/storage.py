@@ -1,6 +1,7 @@
 """A model as one safetensors file. docs/formats.md describes it."""
 
 import json
+import os
 from collections.abc import Mapping
 from typing import Any
 
@@ -108,8 +109,8 @@ def load(workdir: files.PathLike, **own: Any) -> Model:
     """
     if unknown := own.keys() - {*_OBJECTS, *_ENCODERS}:
         raise UserError(f"`load` takes {', '.join(_OBJECTS + _ENCODERS)}, and not {', '.join(sorted(unknown))}.")
-    path = files.locate(workdir) / MODEL_FILE
-    if not path.exists():
+    path = os.path.join(files.absolute(workdir), MODEL_FILE)
+    if not files.exists(path):
         raise UserError(f"There is no model at {path}. Train one first, or check --workdir.")
     return read(path, own)
 

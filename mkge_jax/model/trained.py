@@ -5,9 +5,9 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
+from mkge_jax.backend import jax
 from mkge_jax.config import Config
 from mkge_jax.embedding import fusion
 from mkge_jax.embedding.fusion import FUSED
@@ -159,11 +159,16 @@ class Model:
                 table[blank] = directions
         return tables | dict(self.tuned)
 
+    @property
+    def _is_plain_sum(self) -> bool:
+        """Whether the score's only table is the sum of `own_views`, with no gap to fill."""
+        return self.scorer.views == [FUSED] and self.scorer.kind == "dot" and not self.tuned
+
     @functools.cached_property
     def vectors(self) -> Params:
         """The first stage without its rules, on the host."""
         scorer = self.scorer
-        if scorer.views == [FUSED] and scorer.kind == "dot" and not self.tuned:  # No gap needs filling.
+        if self._is_plain_sum:
             views = [self.own_views[modality.name].values for modality in self.encoders.modalities]
             return Params({FUSED: sum(views[1:], views[0])}, self.relation_table, scorer)
         return Params({view: self.tables[view] for view in scorer.views}, self.relation_table, scorer)
@@ -229,11 +234,17 @@ class Model:
         """`numbers` as `[entities, attributes]`."""
         return np.stack([*self.numbers.values()], axis=1) if self.numbers else np.zeros((len(self.entities), 0))
 
+    def _content(self) -> np.ndarray | None:
+        """The fused vectors less their structure, if they have both."""
+        others = [view.values for name, view in self.own_views.items() if name != STRUCTURE]
+        if self.config.fusion != "sum" or STRUCTURE not in self.own_views or not others:
+            return None
+        return sum(others[1:], others[0]) if self._is_plain_sum else self.main_table - self.own_views[STRUCTURE].values
+
     def knowledge(self, stated: np.ndarray, stage: SecondStage | None) -> Knowledge:
         is_new = ~occurring(stated, len(self.entities))
         spaces = likeness.spaces(stage.bases, self.likenesses, self.captions, is_new) if stage else {}
-        has_both = self.config.fusion == "sum" and STRUCTURE in self.own_views and len(self.own_views) > 1
-        content = self.main_table - self.own_views[STRUCTURE].values if stage and has_both else None
+        content = self._content() if stage else None
         return Knowledge(stated, self.graph.kinds, spaces, content, self.number_table, self.likenesses if stage else {})
 
     @functools.cached_property

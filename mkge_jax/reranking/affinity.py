@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
@@ -40,31 +39,36 @@ class Affinities:
         self._kind = np.array([numbers.get(kind, -1) for kind in kinds], int)
         has_kind = np.flatnonzero(self._kind >= 0)
         entity, trait = np.concatenate([facts.anchor, has_kind]), np.concatenate([facts.role, self._kind[has_kind]])
-        shape = (facts.entities, facts.roles + len(numbers))
-        self._traits = scipy.sparse.csr_array((np.ones(len(entity), np.float32), (entity, trait)), shape)
-        self._trait_count = np.diff(self._traits.indptr)
+        order = np.argsort(entity, kind="stable")
+        self._bearer, self._trait = entity[order].astype(np.intp), trait[order]
+        self._trait_count = np.bincount(entity, minlength=facts.entities)
+        self._first_trait = self._trait_count.cumsum() - self._trait_count
         # Entities without any fact say nothing about what goes together.
         self._is_linked = facts.degree > 0
-        self._bearers = self._traits.T @ self._is_linked.astype(np.float32)
+        self._bearers = np.bincount(trait[self._is_linked[entity]], minlength=facts.roles + len(numbers))
         self._queries_by_role = np.split(np.argsort(facts.role, kind="stable"), np.cumsum(facts.holders))
         self.of = functools.lru_cache(max(_CACHED_VALUES // facts.entities, 4))(self._of)
 
     def _of(self, role: int) -> Affinity:
-        facts, traits, queries = self._facts, self._traits, self._queries_by_role[role]
+        facts, queries = self._facts, self._queries_by_role[role]
         answers = np.zeros(facts.entities, np.int32)
         answers[facts.anchor[queries]] = facts.sizes[queries]
         holders = facts.anchor[queries]
-        _, places = triples.spans(traits.indptr[holders], self._trait_count[holders])
-        together = np.bincount(traits.indices[places], minlength=traits.shape[1])
+        _, places = triples.spans(self._first_trait[holders], self._trait_count[holders])
+        together = np.bincount(self._trait[places], minlength=len(self._bearers))
         by_chance = self._bearers * len(holders) / max(self._is_linked.sum(), 1)
         lift = np.log((together + 1) / (by_chance + 1), dtype=np.float32)
         share = (together / np.maximum(self._bearers, 1)).astype(np.float32)
         lift[role] = share[role] = 0
 
         others = np.maximum(self._trait_count - (answers > 0), 1).astype(np.float32)
-        mean_lift, mean_share = traits @ lift / others, traits @ share / others
+        lifts = lift[self._trait]
+        mean_lift, mean_share = (
+            np.bincount(self._bearer, own, facts.entities).astype(np.float32) / others
+            for own in (lifts, share[self._trait])
+        )
         least_lift, has_traits = np.zeros(facts.entities, np.float32), self._trait_count > 0
-        least_lift[has_traits] = np.minimum.reduceat(lift[traits.indices], traits.indptr[:-1][has_traits])
+        least_lift[has_traits] = np.minimum.reduceat(lifts, self._first_trait[has_traits])
         is_misfit = mean_lift < _MISFIT
         if len(self._kind):
             is_misfit |= (self._kind >= 0) & (lift[self._kind] < _MISFIT)

@@ -8,10 +8,10 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from mkge_jax import parallel
+from mkge_jax.backend import jax
 from mkge_jax.embedding.score import Params
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts

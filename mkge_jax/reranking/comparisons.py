@@ -5,11 +5,9 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax import sharding
+from mkge_jax.backend import jax, jnp, placing
 from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.embedding.score import Params
 from mkge_jax.embedding.scorer import Views
@@ -54,7 +52,7 @@ class Comparisons:
         }
         self._has = {name: table.any(1) for name, table in of_content.items()}
         surroundings = {name: likeness.surroundings(table, facts) for name, table in of_content.items()}
-        self._tables = sharding.on_one_device(PairTables(content, surroundings))
+        self._tables = placing.on_one_device(PairTables(content, surroundings))
 
     def started(self, shortlist: Shortlist, scored: Scored) -> Callable[[], Features]:
         """Sets the device to work. The function that is returned waits for it."""
@@ -66,7 +64,7 @@ class Comparisons:
 
     def of_pairs(self, queries: Queries, answers: np.ndarray) -> Features:
         """Those few of the features that need only the two ends, as `[queries, 1]`, for `PAIRS_AT_ONCE` at most."""
-        arguments = sharding.pad_rows(np.array([*queries, answers], np.int32).T, PAIRS_AT_ONCE)
+        arguments = placing.pad_rows(np.array([*queries, answers], np.int32).T, PAIRS_AT_ONCE)
         scores = _both_ways(self._retriever.params, arguments)
         features = {
             f"{name}: direct": np.vecdot(space.anchors[queries.anchors], space.candidates[answers])[:, None]
@@ -115,7 +113,7 @@ def _compare(
     features, to_answers = jax.lax.map(
         lambda own: of_query(*own), (*unpacked(params, arguments), candidates, peers.answers), batch_size=together
     )
-    features["vectors: score"] = jnp.take_along_axis(scored.scores, candidates, axis=1, mode="promise_in_bounds")
+    features["vectors: score"] = jnp.take_along_axis(scored.scores, candidates, axis=1)
     for name in spaces:
         measures = likeness.measure(scored.cosines[name], to_answers[name], candidates, peers)
         features |= {f"{name}: {measure}": values for measure, values in measures.items()}
@@ -135,7 +133,7 @@ def _products(
     """For one query: features, and by space the `[PEERS, candidates]` cosines with its known answers."""
 
     def rows(table: jax.Array) -> jax.Array:
-        return table.at[candidates].get(mode="promise_in_bounds")
+        return jnp.take(table, candidates, axis=0, mode="clip")
 
     def cosines(vectors: jax.Array, table: jax.Array) -> jax.Array:
         return jnp.einsum("vd,cd->vc", vectors, rows(table), precision="highest")

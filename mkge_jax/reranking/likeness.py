@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-import scipy.sparse
 
+from mkge_jax.backend import jax, jnp
+from mkge_jax.graph import sums
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.retrieval.candidates import Space
@@ -75,7 +74,7 @@ def measure(to_anchor: jax.Array, to_answers: jax.Array, candidates: jax.Array, 
     def to_anchor_of(entities: jax.Array) -> jax.Array:
         """A gather from a flat array is several times faster on a CPU."""
         cells = jnp.maximum(entities, 0).reshape(len(entities), -1) + row_starts[:, None]
-        return to_anchor.ravel().at[cells.ravel()].get(mode="promise_in_bounds").reshape(entities.shape)
+        return jnp.take(to_anchor.ravel(), cells.ravel(), mode="clip").reshape(entities.shape)
 
     holders = peers.holders.swapaxes(1, 2)
     to_holders = to_anchor_of(holders)
@@ -125,6 +124,8 @@ def spaces(
 
 def surroundings(table: np.ndarray, facts: Facts) -> np.ndarray:
     """For each entity, the direction of its neighbours' vectors, with a hub counting for less than a rare neighbour."""
-    anchors, size = np.repeat(facts.anchor, facts.sizes), (facts.entities, facts.entities)
-    weights = 1 / np.log(2 + facts.degree[facts.answer], dtype=np.float32)
-    return unit(scipy.sparse.csr_array((weights, (anchors, facts.answer)), size) @ table)
+    weights = 1 / np.log(2 + facts.degree, dtype=np.float32)
+    anchors = np.repeat(facts.anchor, facts.sizes)
+    summed = sums.by_owner(table, anchors, facts.answer, weights[facts.answer], facts.entities)
+    summed /= _lengths(summed)[:, None]
+    return summed

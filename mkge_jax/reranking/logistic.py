@@ -3,7 +3,6 @@
 from typing import NamedTuple
 
 import numpy as np
-import scipy.special
 
 _KNOTS, _RIDGE, _RELATION_RIDGE, _ROUNDS = (0.03, 0.2, 0.5, 0.8, 0.97), 0.75, 2.0, 25
 
@@ -33,9 +32,11 @@ class Curve(NamedTuple):
 
     def __call__(self, inputs: np.ndarray, relations: np.ndarray) -> np.ndarray:
         """Probabilities, from `[n, features]` and `[n]`."""
+        return _probability(self._logits(inputs, relations))
+
+    def _logits(self, inputs: np.ndarray, relations: np.ndarray) -> np.ndarray:
         which = (inputs[:, -1] > 0).astype(int)
-        logits = np.sum(_design(inputs, self.knots) * self.weights[which], axis=1) + self.offsets[which, relations]
-        return scipy.special.expit(logits)
+        return np.sum(_design(inputs, self.knots) * self.weights[which], axis=1) + self.offsets[which, relations]
 
     def for_relations(self, relations: int) -> "Curve":
         """The same for a graph that has gained relations."""
@@ -46,12 +47,16 @@ class Curve(NamedTuple):
         own = sample.select(sample.inputs[:, -1] > 0)
         if not own.is_fact.any():
             return self
-        logits, facts = scipy.special.logit(self(own.inputs, own.relations)), own.weight[own.is_fact].sum()
+        logits, facts = self._logits(own.inputs, own.relations), own.weight[own.is_fact].sum()
         shifts = np.linspace(-5, 1, 61)
-        expected = np.array([own.weight @ scipy.special.expit(logits + shift) for shift in shifts])
+        expected = np.array([own.weight @ _probability(logits + shift) for shift in shifts])
         weights = self.weights.copy()
         weights[1, 0] += shifts[np.argmin(np.abs(expected - facts))]
         return self._replace(weights=weights)
+
+
+def _probability(logits: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(np.minimum(-logits, 80)))
 
 
 def _design(inputs: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -93,7 +98,7 @@ def _regression(sample: Sample, knots: np.ndarray, start: np.ndarray, relations:
         return float(sample.weight @ (np.logaddexp(0, own) - sample.is_fact * own) + ridge @ (weights - start) ** 2 / 2)
 
     def slopes() -> tuple[np.ndarray, np.ndarray]:
-        estimate = scipy.special.expit(logits(weights))
+        estimate = _probability(logits(weights))
         return sample.weight * (estimate - sample.is_fact), sample.weight * estimate * (1 - estimate)
 
     for _ in range(_ROUNDS):

@@ -7,9 +7,9 @@ A validation triple is ranked by the network that never saw it.
 import functools
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+
+from mkge_jax.backend import jax, jnp
 
 FOLDS = 4
 HIDDEN = (64, 32)

@@ -6,9 +6,8 @@ Beside its own numbers, an entity has the mean of its neighbours', which tells w
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from mkge_jax.graph import triples
+from mkge_jax.graph import sums, triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.retrieval.candidates import top
 
@@ -19,15 +18,17 @@ _SAMPLE, _LEAST_TRIPLES, _LEAST_GAIN = 1000, 8, 0.1
 
 def _around(facts: Facts, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`[entities, attributes]` each: the sum of the neighbours' values, and how many have one."""
-    anchors, size = np.repeat(facts.anchor, facts.sizes), (facts.entities, facts.entities)
-    is_neighbour = scipy.sparse.csr_array((np.ones(len(anchors), bool), (anchors, facts.answer)), size).astype(
-        np.float64
-    )
-    return is_neighbour @ np.nan_to_num(numbers), is_neighbour @ np.isfinite(numbers).astype(np.float64)
+    if not numbers.size:
+        return numbers, numbers
+    pairs = np.sort(np.repeat(facts.anchor, facts.sizes).astype(np.int64) * facts.entities + facts.answer)
+    entity, neighbour = np.divmod(pairs[triples.run_starts(pairs)], facts.entities)
+    table = np.hstack([np.nan_to_num(numbers), np.isfinite(numbers)], dtype=np.float64)
+    totals, counts = np.hsplit(sums.by_owner(table, entity, neighbour, np.ones(len(entity)), facts.entities), 2)
+    return totals, counts
 
 
-def _with_means(own: np.ndarray, sums: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    return np.hstack([own, np.where(counts > 0, sums / np.maximum(counts, 1), np.nan)], dtype=np.float32)
+def _with_means(own: np.ndarray, totals: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return np.hstack([own, np.where(counts > 0, totals / np.maximum(counts, 1), np.nan)], dtype=np.float32)
 
 
 def with_neighbours(facts: Facts, numbers: np.ndarray) -> np.ndarray:
@@ -53,13 +54,13 @@ class Differences(NamedTuple):
         """`numbers` is `[entities, attributes]`, with NaN for a missing value."""
         shape, rng = (facts.relations, PAIRS, 2), np.random.default_rng(0)
         found = cls(np.full(shape, -1, np.int32), np.ones(shape, np.float32), np.ones(shape, np.float32))
-        shuffled, (sums, counts) = rng.permutation(facts.triples), _around(facts, numbers)
+        shuffled, (totals, counts) = rng.permutation(facts.triples), _around(facts, numbers)
 
         def apart(entities: np.ndarray, partners: np.ndarray) -> np.ndarray:
             """As `with_neighbours` would give them if these triples were hidden."""
             theirs = numbers[partners]
             return _with_means(
-                numbers[entities], sums[entities] - np.nan_to_num(theirs), counts[entities] - np.isfinite(theirs)
+                numbers[entities], totals[entities] - np.nan_to_num(theirs), counts[entities] - np.isfinite(theirs)
             )
 
         for rows in triples.groups(shuffled[:, 1]):

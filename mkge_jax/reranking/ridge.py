@@ -9,9 +9,8 @@ import functools
 from typing import NamedTuple
 
 import numpy as np
-import scipy.sparse
 
-from mkge_jax.graph import triples
+from mkge_jax.graph import sums, triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.reranking import likeness
@@ -61,8 +60,8 @@ class Classifier:
         owner, _, holder = holders.spread(_MOST_HOLDERS)
         distinct, column = triples.numbered(holder)
         weights = np.maximum(holders.count[owner] / _MOST_HOLDERS, 1, dtype=np.float32) * self._vectors.present[holder]
-        sums = scipy.sparse.csr_array((weights, (owner, column)), (len(keys), len(distinct))) @ self._rows(distinct)
-        return np.vecdot(self._whitened[self._new.searchsorted(new)], sums[class_of])
+        summed = sums.by_owner(self._rows(distinct), owner, column, weights, len(keys))
+        return np.vecdot(self._whitened[self._new.searchsorted(new)], summed[class_of])
 
     def features(self, name: str, shortlist: Shortlist) -> Features:
         """They are 0 for a pair that has no new entity with such vectors."""

@@ -4,11 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax import sharding
+from mkge_jax import backend
+from mkge_jax.backend import jax, jnp, placing
 from mkge_jax.embedding.score import Params, vector_scores
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.graph import triples
@@ -69,13 +68,15 @@ class Retriever:
     """Prepared once. Batches are padded to one of `sizes`, so that only so many programs are ever compiled."""
 
     def __init__(self, params: Params, spaces: Mapping[str, Space]):
-        self.params, self.spaces = sharding.on_one_device((dataclasses.replace(params, evidence=None), spaces))
+        self.params, self.spaces = placing.on_one_device((dataclasses.replace(params, evidence=None), spaces))
         room = _SCORES_ON_A_CPU if jax.default_backend() == "cpu" else _SCORES_ON_AN_ACCELERATOR
         self.sizes = [size for size in _SIZES if size <= max(room // params.entity_count, _ALWAYS_FITS)]
         self.batch_size = self.sizes[-1]
 
     def padded(self, array: np.ndarray) -> np.ndarray:
-        return sharding.pad_rows(array, next(size for size in self.sizes if size >= len(array)))
+        if backend.is_numpy():
+            return array
+        return placing.pad_rows(array, next(size for size in self.sizes if size >= len(array)))
 
     def arguments(self, queries: Queries) -> np.ndarray:
         """The padded queries in one array, since each array that is sent costs time. `unpacked` reads it."""
@@ -102,7 +103,7 @@ def _score(params: Params, spaces: Mapping[str, Space], arguments: jax.Array) ->
     }
     pulled = scores
     for name, space in spaces.items():
-        pulled += space.anchor_pull[anchors, None] * space.candidate_pull * cosines[name]
+        pulled = pulled + space.anchor_pull[anchors, None] * space.candidate_pull * cosines[name]
     return Scored(scores, pulled, jax.nn.logsumexp(scores, axis=1), cosines)
 
 

@@ -16,6 +16,7 @@ import numpy as np
 from jax.sharding import Mesh, NamedSharding
 
 from mkge_jax import sharding
+from mkge_jax.backend import placing
 from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.sharding import ROWS, WHOLE
 
@@ -79,7 +80,7 @@ class Layout:
 @functools.partial(jax.jit, static_argnames="layout")
 def tile(layout: Layout, tables: list[jax.Array]) -> tuple[jax.Array, jax.Array]:
     """Rearranges `[entities, d]` tables as `[tiles, views, d, width]`, and says whether all of them are finite."""
-    padded = [sharding.pad_rows(table[: layout.entities], layout.rows * layout.mesh.size) for table in tables]
+    padded = [placing.pad_rows(table[: layout.entities], layout.rows * layout.mesh.size) for table in tables]
     tiles = jnp.stack([table.reshape(-1, layout.width, table.shape[1]).swapaxes(1, 2) for table in padded], axis=1)
     tiles = jax.lax.with_sharding_constraint(tiles, NamedSharding(layout.mesh, ROWS))
     return tiles, jnp.isfinite(tiles.sum())  # One NaN or infinity spoils the sum, which is quick to compile.

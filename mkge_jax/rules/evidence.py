@@ -9,10 +9,9 @@ import functools
 import hashlib
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
+from mkge_jax.backend import jax, jnp
 from mkge_jax.graph import triples
 from mkge_jax.graph.lookup import Lookup
 from mkge_jax.rules import one_step
@@ -56,15 +55,10 @@ class Evidence:
     def __repr__(self) -> str:
         return f"Evidence({len(self.rules.keys):,} rules, {len(self.links.other):,} links)"
 
-    @functools.cached_property
-    def _counts(self) -> np.ndarray:
-        """Whether each link counts."""
-        return self.links.is_triple | (self.links.triples_between == 0)
-
     def matches(self, anchors: np.ndarray, roles: np.ndarray) -> Matches:
         links, index = self.links, self.links.facts
         query, link = links.of(anchors)
-        counts = self._counts[link]
+        counts = links.counts[link]
         query, link = query[counts], link[counts]
         candidate, kind = links.other[link], links.kind[link]
         rule, has_rule = self._rule_lookup.find(one_step.key(roles[query], kind))
@@ -103,7 +97,7 @@ class Evidence:
 
     @functools.cached_property
     def _on_host(self) -> "Tables":
-        links, index, counted = self.links, self.links.facts, np.flatnonzero(self._counts)
+        links, index, counted = self.links, self.links.facts, np.flatnonzero(self.links.counts)
         rule_role, rule_kind = self.rules.roles_and_kinds()
         return Tables(
             links=_Rows.of(counted.searchsorted(links.bounds), links.other[counted]),

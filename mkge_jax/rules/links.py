@@ -58,10 +58,11 @@ class Links:
         other = np.concatenate([index.answer, text_links[:, 2]])
         kind = np.concatenate([np.repeat(kind_of(index.role, index.sizes), index.sizes), text_links[:, 1]])
         kinds = int(kind.max(initial=0)) + 1
-        (keys,) = triples.keys(np.stack([anchor, other, kind], axis=1), sizes=(entities, entities, kinds))
-        self._pair, kind = np.divmod(np.sort(keys), kinds)
-        self.kind, self.other = kind.astype(np.int32), (self._pair % entities).astype(np.int32)
-        self.bounds = np.concatenate([[0], np.cumsum(np.bincount(anchor, minlength=entities))])
+        (keys,) = triples.keys(np.stack([anchor, other, kind]).T, sizes=(entities, entities, kinds))
+        keys.sort()
+        self._pair, kind = triples.split(keys, kinds)
+        self.kind, self.other = kind.astype(np.int32), triples.split(self._pair, entities)[1].astype(np.int32)
+        self.bounds = self._pair.searchsorted(np.arange(entities + 1) * entities)
 
     @functools.cached_property
     def is_triple(self) -> np.ndarray:
@@ -73,6 +74,16 @@ class Links:
         starts = triples.run_starts(self._pair)
         counts = np.add.reduceat(self.is_triple, starts, dtype=np.int32)
         return np.repeat(counts, np.diff(starts, append=len(self._pair)))
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        """Whether each link is a triple, or a mention between two entities that no triple joins."""
+        counts, after = np.ones(len(self.kind), bool), np.flatnonzero(self.is_triple)
+        while len(after):  # A pair's mentions follow its triples.
+            after = after[after + 1 < len(counts)] + 1
+            after = after[(self._pair[after] == self._pair[after - 1]) & ~self.is_triple[after]]
+            counts[after] = False
+        return counts
 
     def anchors(self) -> np.ndarray:
         """Of each link."""

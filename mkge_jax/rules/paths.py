@@ -94,10 +94,10 @@ class Walker:
         self.types, entities = types, links.facts.entities
         anchor, link_type, other = links.anchors(), type_of(links.kind), links.other
         usable = link_type < types if trained is None else trained[anchor] & trained[other]
-        bundle, other = np.divmod(np.sort(((anchor * types + link_type) * entities + other)[usable]), entities)
+        bundle, other = triples.split(np.sort(((anchor * types + link_type) * entities + other)[usable]), entities)
         start = triples.run_starts(bundle)
         size = np.diff(start, append=len(bundle))
-        owner, link_type = np.divmod(bundle[start], types)
+        owner, link_type = triples.split(bundle[start], types)
         order = np.argsort(owner * (len(other) + 1) + size, kind="stable")
         self._other, self._start, self._size, self._type = (
             other.astype(np.int32),

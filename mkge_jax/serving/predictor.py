@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkge_jax import files, parallel, sharding
+from mkge_jax import files, parallel
+from mkge_jax.backend import placing
 from mkge_jax.embedding.score import Params, relation_scores, score_fn
 from mkge_jax.errors import NonFiniteError, UserError, require
 from mkge_jax.graph import triples
@@ -195,7 +196,7 @@ class Predictor:
         parts, every = [], np.arange(len(self.model.relations))
         for start in range(0, len(places), _PAIRS_AT_ONCE):
             own = places[start : start + _PAIRS_AT_ONCE]
-            head, _, tail = sharding.pad_rows(ids[own], _PAIRS_AT_ONCE).T
+            head, _, tail = placing.pad_rows(ids[own], _PAIRS_AT_ONCE).T
             scores = _finite(np.array(relation_scores(self._stated_params, head, tail))[: len(own)])
             asked = ids[own, :1], every, ids[own, 2:]
             is_odd_loop = (
@@ -222,7 +223,7 @@ class Predictor:
         params = dataclasses.replace(self._answerer.retriever.params, evidence=self._answerer.evidence)
         size, scores = 16 if len(facts) <= 64 else 4096, [np.zeros(0, np.float32)]
         for start in range(0, len(facts), size):
-            scores.append(np.asarray(score_fn(params, sharding.pad_rows(facts[start : start + size], size))))
+            scores.append(np.asarray(score_fn(params, placing.pad_rows(facts[start : start + size], size))))
         return _finite(np.concatenate(scores)[: len(facts)])
 
     def _judged(self, found: Found, limits: Limits) -> Found:
