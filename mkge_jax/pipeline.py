@@ -21,7 +21,6 @@ from mkge_jax.model.trained import Model
 from mkge_jax.pretrained import choice
 from mkge_jax.pretrained.identity import Identity
 from mkge_jax.progress import log, some
-from mkge_jax.report import logs, page
 from mkge_jax.serving import growth, thumbnails
 from mkge_jax.training import stages, warm_start
 from mkge_jax.training.fit import Fitting
@@ -78,22 +77,25 @@ def train(
     if earlier:
         graph = warm_start.with_earlier_split(graph, earlier)
 
-    def completed(model: Model) -> Model:
+    def completed(model: Model, fitting: Fitting) -> Model:
         captions = {modality.name: modality.captions(graph, context) for modality in model.encoders.modalities}
         found = {name: own for name, own in captions.items() if own is not None}
-        return stages.completed(model.but(captions=found))
+        return stages.completed(model.but(captions=found), fitting.path_rules())
 
     def measured(model: Model) -> dict[str, Any] | None:
         return evaluate(model, split, mesh, ranker) if split and len(model.splits[split]) else None
 
     if workdir is None:
         inputs = prepare(config, graph, catalogue.encoders(config, graph, context.feature_dir), context)
-        model, outcome = Fitting(config, graph, inputs, earlier).run(mesh, ranker=ranker)
+        fitting = Fitting(config, graph, inputs, earlier)
+        model, outcome = fitting.run(mesh, ranker=ranker)
         if outcome.failure:
             raise NonFiniteError(outcome.failure)
-        model = completed(model)
+        model = completed(model, fitting)
         return Result(model, measured(model), outcome.history)
 
+    # These are slow to import, and only a workdir needs them.
+    from mkge_jax.report import logs, page
     from mkge_jax.training.checkpoint import Checkpoints
 
     folder = Workdir(workdir)
@@ -109,7 +111,7 @@ def train(
         )
         history = outcome.history
         if history.best_epoch:
-            model = completed(model)
+            model = completed(model, fitting)
             if updated:
                 model = growth.carry_over(updated, model)
             if sharding.is_leader():

@@ -20,6 +20,7 @@ from mkge_jax.modalities.protocol import Modality, Weights
 from mkge_jax.model.trained import MIXED_VIEWS, Model
 from mkge_jax.progress import log
 from mkge_jax.rules.evidence import Evidence
+from mkge_jax.rules.paths import PathRules
 from mkge_jax.settings import STRUCTURE
 from mkge_jax.training import loop, stages, tables, warm_start
 from mkge_jax.training.state import RELATION, Data, Problem
@@ -34,7 +35,12 @@ class Fitting:
     Args:
         inputs: each modality, with what it prepared for the graph's entities.
         earlier: a model whose parameters are the start, matched by label.
+
+    Attributes:
+        path_rules: waits for the second stage's rules, which need no vectors and so are mined during `run`.
     """
+
+    path_rules: Callable[[], PathRules | None]
 
     def __init__(self, config: Config, graph: Graph, inputs: Mapping[Modality, Inputs], earlier: Model | None = None):
         trained = graph.trained
@@ -84,6 +90,7 @@ class Fitting:
         )
         # The host mines the rules while the step is compiled and the first epochs run.
         rules = parallel.meanwhile(self._rules)
+        self.path_rules = parallel.meanwhile(lambda: self._path_rules(rules()[1]))
         validate = self._validator(validation, mesh, lambda: rules()[1]) if validation else None
         outcome = loop.Loop(self.problem, config, mesh, validate, checkpoints, on_save).run()
         text_links, evidence = rules()
@@ -96,6 +103,9 @@ class Fitting:
     def _rules(self) -> tuple[np.ndarray, Evidence | None]:
         text_links = stages.text_links(self.config, self._graph)
         return text_links, stages.one_step_rules(self.config, self._graph, text_links)
+
+    def _path_rules(self, evidence: Evidence | None) -> PathRules | None:
+        return stages.path_rules(self._graph, evidence) if evidence and self.config.rerank else None
 
     def _validator(
         self, validation: Validation, mesh: Mesh, evidence: Callable[[], Evidence | None]

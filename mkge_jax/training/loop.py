@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import math
 import signal
 import threading
@@ -61,9 +62,9 @@ class Outcome:
     failure: str = ""
 
 
-_copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
+_copy = functools.partial(jax.device_put, may_alias=False)
 _blend = jax.jit(lambda new, old, share: jax.tree.map(lambda a, b: a + share * (b - a), new, old))
-_all_finite = jax.jit(lambda tree: jnp.stack([jnp.isfinite(x).all() for x in jax.tree.leaves(tree)]).all())
+_all_finite = jax.jit(lambda tree: jnp.isfinite(sum(x.sum() for x in jax.tree.leaves(tree))))
 
 
 class Loop:

@@ -82,7 +82,7 @@ def margin(
     if settings.relation_weight:
         wrong_relation = scorer.relation(table, corruption.relation, for_head)
         loss += settings.relation_weight * corruption.has_relation * hinge(wrong_relation, answer)
-    return loss + _n3(settings.n3, scorer, anchor, relation, answer)
+    return loss + _n3(settings.n3, scorer, relation, anchor, answer)
 
 
 def softmax(
@@ -109,7 +109,8 @@ def softmax(
     others = jax.nn.logsumexp(scores - jnp.where(counted_apart, -_LEFT_OUT, log_draws), axis=1)
     itself = jnp.where(anchor.ids == answer.ids, _LEFT_OUT, itself)
     by_query = jax.nn.logsumexp(jnp.stack([right, itself, others]), axis=0) - right
-    loss = (by_query + _n3(settings.n3, scorer, anchor, relation, answer)).reshape(2, -1).mean(0)
+    # Each end is the anchor of one query, so over both of them twice the anchor stands for the two ends.
+    loss = (by_query + _n3(settings.n3, scorer, relation, anchor, anchor)).reshape(2, -1).mean(0)
     if settings.relation_weight:
         logits = scorer.over_relations(head.views, table, tail.views, False)
         if scorer.reciprocal:
@@ -155,11 +156,16 @@ def _scores(
     )
 
 
-def _n3(weight: float, scorer: Scorer, anchor: Encoded, relation: Relation, answer: Encoded) -> jax.Array | float:
+def _n3(weight: float, scorer: Scorer, relation: Relation, *ends: Encoded) -> jax.Array | float:
     """Σ |x|³ over the factors of a triple (Lacroix et al. 2018)."""
     if not weight:
         return 0.0
-    factors = [end.views[view] for end in (anchor, answer) for view in scorer.views]
-    factors += scorer.interaction.factors(relation)
-    size = similarity.moduli if scorer.interaction.is_complex else jnp.abs
-    return weight * sum(jnp.sum(size(factor) ** 3, -1) for factor in factors)
+    factors = [end.views[view] for end in ends for view in scorer.views] + scorer.interaction.factors(relation)
+    return weight * sum(_cubes(factor, scorer.interaction.is_complex) for factor in factors)
+
+
+def _cubes(x: jax.Array, is_complex: bool) -> jax.Array:
+    """Σ |x|³. Its gradient is 3 |x| x, which takes a third of the kernels that differentiating a root would."""
+    fixed = jax.lax.stop_gradient(x)
+    sizes = jnp.tile(similarity.moduli(fixed), 2) if is_complex else jnp.abs(fixed)
+    return jnp.sum(sizes * fixed * (fixed + 3 * (x - fixed)), -1)

@@ -28,6 +28,11 @@ def update(
             reads back the survivor, which sums repeated rows without a sort.
     """
     index = sharding.own_index(sharding.gather(ids), len(table))
+    if not jax.tree.leaves(state):  # Plain SGD, whose changes simply add up.
+        table = table.at[index].add(optimizer.update(sharding.gather(gradients), state)[0], mode="drop")
+        if unit_ball:
+            table = table.at[index].set(similarity.into_ball(table.at[index].get(mode="clip")), mode="drop")
+        return table, state, scratch
     places = jnp.arange(len(index))
     scratch = scratch.at[index].set(places, mode="drop")
     survivor = scratch.at[index].get(mode="fill", fill_value=len(index))

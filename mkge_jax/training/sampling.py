@@ -101,6 +101,21 @@ def head_chance(settings: SamplingSettings, train: np.ndarray, relations: int) -
     return (tails_per_head / (tails_per_head + heads_per_tail)).astype(np.float32)
 
 
+def key_of(seed: jax.Array, stream: int, number: jax.Array) -> jax.Array:
+    """The key of an epoch or a block, for one of 15 streams from 1.
+
+    Threefry's keys need only differ, so this one is just the three numbers. Each `fold_in` would be another loop to
+    compile. Stream 0 is `jax.random.key(seed)`, which makes the start.
+    """
+    words = jnp.uint32(stream << 28) | number.astype(jnp.uint32), seed.astype(jnp.uint32)
+    return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
+
+
+def below(key: jax.Array, shape: tuple[int, ...], bound: jax.Array | int) -> jax.Array:
+    """`jax.random.randint` from one draw in place of three. Chances differ by `bound` parts in 2³² at most."""
+    return (jax.random.bits(key, shape, jnp.uint32) % jnp.uint32(bound)).astype(jnp.int32)
+
+
 def shuffled(key: jax.Array, positions: jax.Array, count: int) -> jax.Array:
     """Where a random permutation of `range(count)` sends `positions`, at a cost that ignores `count`.
 
@@ -117,8 +132,12 @@ def shuffled(key: jax.Array, positions: jax.Array, count: int) -> jax.Array:
             left, right = right, (left + (mixed ^ mixed >> 13) % side) % side
         return left * side + right
 
-    first = permute(positions.astype(jnp.uint32))
-    inside = jax.lax.while_loop(lambda x: (x >= count).any(), lambda x: jnp.where(x >= count, permute(x), x), first)
+    def again(walk: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        x, is_first = walk
+        return jnp.where(is_first | (x >= count), permute(x), x), jnp.array(False)
+
+    start = positions.astype(jnp.uint32), jnp.array(True)
+    inside, _ = jax.lax.while_loop(lambda walk: walk[1] | (walk[0] >= count).any(), again, start)
     return inside.astype(jnp.int32)
 
 
@@ -138,14 +157,14 @@ def corrupt(
     Nothing is drawn twice. It draws n among the allowed, and a binary search finds the n-th allowed value.
     """
     start, count = known.start[rows, column], known.size[rows, column]
-    nth = jax.random.randint(key, rows.shape, 0, jnp.maximum(size - count, 1))
+    nth = below(key, rows.shape, jnp.maximum(size - count, 1))
     longest = count.max()
 
     def halve(search: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        below, stride = search
-        further = below + stride
+        passed, stride = search
+        further = passed + stride
         fits = (further <= count) & (known.gaps.at[start + further - 1].get(mode="clip") <= nth)
-        return jnp.where(fits, further, below), stride // 2
+        return jnp.where(fits, further, passed), stride // 2
 
     stride = 1 << (31 - jax.lax.clz(longest))
     skipped, _ = jax.lax.while_loop(lambda search: search[1] > 0, halve, (jnp.zeros_like(nth), stride))

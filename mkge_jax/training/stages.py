@@ -18,6 +18,7 @@ from mkge_jax.reranking.stage import SecondStage
 from mkge_jax.rules import links, mentions, one_step, paths
 from mkge_jax.rules.evidence import Evidence
 from mkge_jax.rules.links import Links
+from mkge_jax.rules.paths import PathRules
 from mkge_jax.training import rehearsal
 
 
@@ -41,14 +42,18 @@ def one_step_rules(config: Config, graph: Graph, text_links: np.ndarray) -> Evid
     return fitting.overruled(evidence, graph.valid, Facts(graph.triples, len(graph.entities), len(graph.relations)))
 
 
-def mined(model: Model, evidence: Evidence) -> SecondStage:
+def path_rules(graph: Graph, evidence: Evidence) -> PathRules:
+    return paths.mine(evidence.links, links.type_count(len(graph.relations)), graph.trained)
+
+
+def mined(model: Model, evidence: Evidence, ready: PathRules | None = None) -> SecondStage:
     """A second stage that has learned nothing from validation, other than which rules it has no example of."""
     graph, trained = model.graph, model.graph.trained
     numbers, unconfirmed = model.number_table, np.zeros(len(evidence.rules.keys), np.float32)
     if not model.config.trust_split:
         unconfirmed = fitting.unconfirmed(evidence, graph.valid, model.known_index)
     return SecondStage(
-        paths=paths.mine(evidence.links, links.type_count(len(graph.relations)), trained),
+        paths=ready or path_rules(graph, evidence),
         bases=model.stage.bases if model.stage else likeness.bases(model.likenesses, model.captions, trained),
         differences=Differences.of(evidence.links.facts, numbers) if numbers.size else None,
         unconfirmed=unconfirmed,
@@ -65,12 +70,16 @@ def _ridges(model: Model) -> dict[str, Ridge]:
     }
 
 
-def completed(model: Model) -> Model:
-    """The model with its second stage, if its settings ask for one, and with confidence, if it has valid triples."""
+def completed(model: Model, ready: PathRules | None = None) -> Model:
+    """The model with its second stage, if its settings ask for one, and with confidence, if it has valid triples.
+
+    Args:
+        ready: its `path_rules`, if they have been mined already.
+    """
     config, graph, stage = model.config, model.graph, None
     if config.rerank and model.evidence:
         log.info("Mining rules and fitting the second stage.")
-        stage = mined(model, model.evidence)
+        stage = mined(model, model.evidence, ready)
     is_validated = config.eval_every > 0 and len(graph.valid) > 0
     if not is_validated:
         return model.but(stage=stage)

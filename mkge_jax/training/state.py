@@ -20,6 +20,8 @@ from mkge_jax.settings import STRUCTURE, OptimizerSettings, StepSettings
 from mkge_jax.training import sampling
 
 RELATION = "relation"
+_FEW_VALUES = 2**23
+"""Below this, optimising the program that draws the start takes a CPU longer than it saves."""
 
 
 class Data(NamedTuple):
@@ -146,7 +148,9 @@ def initial(problem: Problem, mesh: Mesh) -> State:
         return _with_moments(problem, params)
 
     shardings = jax.tree.map(lambda x: x.sharding, abstract(problem, mesh))
-    return jax.jit(fresh, out_shardings=shardings)(problem.settings.seed, start)
+    is_brief = sharding.platform(mesh) == "cpu" and sum(x.size for x in jax.tree.leaves(problem.shapes)) < _FEW_VALUES
+    options = {"xla_backend_optimization_level": 0} if is_brief else None
+    return jax.jit(fresh, out_shardings=shardings, compiler_options=options)(problem.settings.seed, start)
 
 
 def _random_params(problem: Problem, seed: Any) -> Weights:

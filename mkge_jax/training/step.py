@@ -24,8 +24,8 @@ from mkge_jax.training.state import DATA_SPECS, RELATION, Data, Problem, State, 
 
 MAX_BLOCKS = 256
 """In one call."""
-_EPOCH_STREAM = _BLOCK_STREAM = 2**30
-"""Folded into keys, to keep them apart from the keys of the start."""
+_ORDER, _SIDES, _ENTITIES, _RELATIONS, _DROPOUT = range(1, 6)
+"""The streams of random numbers."""
 
 Trainer = Callable[[State, Data, Any, Any], tuple[State, jax.Array]]
 
@@ -128,10 +128,10 @@ class Program:
         """All steps of a block at once. Every device draws the same and keeps its share."""
         plan = self.plan
         epoch, block = jnp.divmod(number, plan.blocks)
-        epoch_key = jax.random.fold_in(jax.random.fold_in(jax.random.key(data.seed), _EPOCH_STREAM), epoch)
-        block_key = jax.random.fold_in(epoch_key, _BLOCK_STREAM + block)
-        side_key, entity_key, relation_key, dropout_key = jax.random.split(block_key, 4)
-        chosen, real = sampling.positives(plan, epoch_key, block)
+        side_key, entity_key, relation_key, dropout_key = (
+            sampling.key_of(data.seed, stream, number) for stream in (_SIDES, _ENTITIES, _RELATIONS, _DROPOUT)
+        )
+        chosen, real = sampling.positives(plan, sampling.key_of(data.seed, _ORDER, epoch), block)
         triples, corruption = data.triples[chosen], None  # [steps, batch, 3]
         if data.forbidden is not None:
             for_head = jax.random.bernoulli(side_key, data.head_chance[triples[..., 1]])
@@ -142,7 +142,7 @@ class Program:
         elif plan.drawn == plan.entities:
             negatives = jnp.broadcast_to(jnp.arange(plan.entities), (plan.steps, plan.entities))
         else:
-            negatives = jax.random.randint(entity_key, (plan.steps, plan.drawn), 0, plan.entities)
+            negatives = sampling.below(entity_key, (plan.steps, plan.drawn), plan.entities)
         shared_ids = shared_log_draws = None
         if corruption is None:
             shared_ids = jax.vmap(self._shared_negatives)(triples[..., 0], triples[..., 2], negatives)
@@ -161,7 +161,10 @@ class Program:
         )
 
     def step(self, data: Data, carry: Carry, batch: Batch) -> tuple[Carry, jax.Array]:
-        """Fetches the rows that the batch needs, takes the loss's gradient for those, and updates them."""
+        """Fetches the rows that the batch needs, takes the loss's gradient for those, and updates them.
+
+        It gives each triple's loss, so that adding them up takes one kernel for a block and not one for each step.
+        """
         ids = _entities(batch)
         inputs = {modality.name: self.fetch(modality, data, ids) for modality in self.modalities}
         used_rows: dict[str, jax.Array] = {}
@@ -170,13 +173,13 @@ class Program:
         params = carry.state.params
         used = params | {name: sharding.take(params[name], wanted) for name, wanted in used_rows.items()}
 
-        def loss(used: Weights) -> jax.Array:
+        def loss(used: Weights) -> tuple[jax.Array, jax.Array]:
             views, present = self.encode(used, ids, inputs, batch.key)
-            by_triple = self.loss(used[RELATION], batch, losses.Encoded(ids, views, present))
-            return jnp.sum(batch.real * by_triple)
+            by_triple = batch.real * self.loss(used[RELATION], batch, losses.Encoded(ids, views, present))
+            return by_triple.sum(), by_triple
 
-        value, gradients = jax.value_and_grad(loss)(used)
-        return self.update(carry, used_rows, gradients), value
+        gradients, by_triple = jax.grad(loss, has_aux=True)(used)
+        return self.update(carry, used_rows, gradients), by_triple
 
     def fetch(self, modality: Modality, data: Data, ids: jax.Array) -> Any:
         """The inputs of `ids`, or of every entity in order, with zeros for those that the batch does not use."""
