@@ -2,11 +2,22 @@
 
 import functools
 from pathlib import Path
+from typing import TypeVar
 
 import jax
 
+Tree = TypeVar("Tree")
+
 _AMPERE = 8.0
 _CPU_FEATURES = {"avx512_bf16", "amx_bf16"}
+
+
+def written_out(tree: Tree) -> Tree:
+    """The same arrays, which a CPU then stores, as it does their gradients, and does not fuse into what follows.
+
+    A fused loop that picks from the parts of a concatenation is not vectorised there. A GPU gains by any fusion.
+    """
+    return jax.lax.platform_dependent(tree, cpu=jax.lax.optimization_barrier, default=lambda tree: tree)
 
 
 @functools.cache

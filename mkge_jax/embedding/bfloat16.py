@@ -37,10 +37,7 @@ def _product(left: jax.Array, right: jax.Array, transposed: bool = False) -> jax
 
 def _over_rows(left: jax.Array, right: jax.Array) -> jax.Array:
     """`left.T @ right`. On a CPU that would be float32 after all, unless XLA has to write `left.T` out."""
-    columns = left.astype(jnp.bfloat16).T
-    if jax.default_backend() == "cpu":
-        columns = jax.lax.optimization_barrier(columns[None])[0]
-    return _product(columns, right)
+    return _product(hardware.written_out(left.astype(jnp.bfloat16).T[None])[0], right)
 
 
 @functools.partial(jax.custom_vjp, nondiff_argnums=(2,))

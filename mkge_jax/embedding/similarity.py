@@ -31,7 +31,8 @@ def paired(kind: str, query: jax.Array, candidate: jax.Array) -> jax.Array:
     gap = query - candidate
     if kind == "l2":
         return -safe_sqrt(jnp.sum(gap**2, -1))
-    return -jnp.sum(jnp.abs(gap) if kind == "l1" else moduli(gap), -1)
+    # A product with the sign has a quicker gradient than `abs`.
+    return -jnp.sum(gap * jnp.where(gap < 0, -1, 1).astype(gap.dtype) if kind == "l1" else moduli(gap), -1)
 
 
 def crossed(kind: str, queries: jax.Array, columns: jax.Array) -> jax.Array:

@@ -31,7 +31,7 @@ def pack(tokens: jax.Array, places: int) -> Packed:
     """Packs `[descriptions, length]` ids, padded at the end with 0. Words beyond `places` are cut."""
     ends = jnp.minimum(jnp.cumsum((tokens > 0).sum(1)), places)
     lengths = jnp.diff(ends, prepend=0)
-    owner = jnp.repeat(jnp.arange(len(tokens)), lengths, total_repeat_length=places)
+    owner = jnp.minimum(jnp.searchsorted(ends, jnp.arange(places), "right", method="scan_unrolled"), len(tokens) - 1)
     position = jnp.arange(places) - (ends - lengths)[owner]
     words = jnp.where(position < lengths[owner], tokens.at[owner, position].get(mode="clip"), 0)
     return Packed(words, owner, position, lengths)

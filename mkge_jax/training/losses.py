@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from mkge_jax.embedding import bfloat16, similarity
+from mkge_jax import hardware
+from mkge_jax.embedding import bfloat16
 from mkge_jax.embedding.interactions import Relation
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.settings import LossSettings
@@ -28,7 +29,7 @@ class Encoded(NamedTuple):
     def split(self, *bounds: int) -> list["Encoded"]:
         """Not by slicing, whose gradient pads each part to the whole and takes several times as long on a CPU."""
         leaves, structure = jax.tree.flatten(self)
-        parts = zip(*(jnp.split(leaf, bounds) for leaf in leaves), strict=True)
+        parts = zip(*(hardware.written_out(jnp.split(leaf, bounds)) for leaf in leaves), strict=True)
         return [jax.tree.unflatten(structure, part) for part in parts]
 
     def followed_by(self, other: "Encoded") -> "Encoded":
@@ -106,9 +107,11 @@ def softmax(
         scorer, anchor.views, relation, for_head, answer.views, negatives.views, in_bfloat16
     )
     counted_apart = (negatives.ids == answer.ids[:, None]) | (negatives.ids == anchor.ids[:, None])
-    others = jax.nn.logsumexp(scores - jnp.where(counted_apart, -_LEFT_OUT, log_draws), axis=1)
+    others = scores - jnp.where(counted_apart, -_LEFT_OUT, log_draws)
     itself = jnp.where(anchor.ids == answer.ids, _LEFT_OUT, itself)
-    by_query = jax.nn.logsumexp(jnp.stack([right, itself, others]), axis=0) - right
+    highest = jax.lax.stop_gradient(jnp.maximum(others.max(1), jnp.maximum(right, itself)))
+    total = jnp.exp(others - highest[:, None]).sum(1) + jnp.exp(right - highest) + jnp.exp(itself - highest)
+    by_query = jnp.log(total) + highest - right
     # Each end is the anchor of one query, so over both of them twice the anchor stands for the two ends.
     loss = (by_query + _n3(settings.n3, scorer, relation, anchor, anchor)).reshape(2, -1).mean(0)
     if settings.relation_weight:
@@ -166,6 +169,7 @@ def _n3(weight: float, scorer: Scorer, relation: Relation, *ends: Encoded) -> ja
 
 def _cubes(x: jax.Array, is_complex: bool) -> jax.Array:
     """Σ |x|³. Its gradient is 3 |x| x, which takes a third of the kernels that differentiating a root would."""
-    fixed = jax.lax.stop_gradient(x)
-    sizes = jnp.tile(similarity.moduli(fixed), 2) if is_complex else jnp.abs(fixed)
-    return jnp.sum(sizes * fixed * (fixed + 3 * (x - fixed)), -1)
+    parts = x.reshape(*x.shape[:-1], 2 if is_complex else 1, -1)
+    fixed = jax.lax.stop_gradient(parts)
+    sizes = jnp.sqrt(sum(part**2 for part in jnp.unstack(fixed, axis=-2)))[..., None, :]
+    return jnp.sum(sizes * fixed * (fixed + 3 * (parts - fixed)), (-2, -1))

@@ -9,6 +9,11 @@ import optax
 from mkge_jax import sharding
 from mkge_jax.embedding import similarity
 
+_SMALL = 3
+"""A table of at most so many rows for each one asked for is quicker to go through than to pick from."""
+_READ: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
+_WRITE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
+
 
 def update(
     optimizer: optax.GradientTransformation,
@@ -27,25 +32,36 @@ def update(
         scratch: an `int32` for each row, of any content. Each use of a row writes its own place there and
             reads back the survivor, which sums repeated rows without a sort.
     """
-    index = sharding.own_index(sharding.gather(ids), len(table))
-    if not jax.tree.leaves(state):  # Plain SGD, whose changes simply add up.
-        table = table.at[index].add(optimizer.update(sharding.gather(gradients), state)[0], mode="drop")
-        if unit_ball:
-            table = table.at[index].set(similarity.into_ball(table.at[index].get(mode="clip")), mode="drop")
-        return table, state, scratch
-    places = jnp.arange(len(index))
-    scratch = scratch.at[index].set(places, mode="drop")
-    survivor = scratch.at[index].get(mode="fill", fill_value=len(index))
-    summed = jax.ops.segment_sum(sharding.gather(gradients), survivor, len(index))
-    target = jnp.where(survivor == places, index, len(table))
+    index, gradients = sharding.own_index(sharding.gather(ids), len(table)), sharding.gather(gradients)
+
+    def bounded(rows: jax.Array) -> jax.Array:
+        return similarity.into_ball(rows) if unit_ball else rows
+
+    def stepped(rows: jax.Array, moments: Any, summed: jax.Array) -> tuple[jax.Array, Any]:
+        change, moments = optimizer.update(summed, moments, rows)
+        return bounded(rows + change), moments
 
     def read(array: jax.Array) -> jax.Array:
-        return array.at[index].get(mode="clip") if array.ndim else array
+        return array.at[index].get(**_READ) if array.ndim else array
 
-    def write(array: jax.Array, new: jax.Array) -> jax.Array:
-        return array.at[target].set(new, mode="drop") if array.ndim else new
+    if not jax.tree.leaves(state):  # Plain SGD, whose changes simply add up.
+        table = table.at[index].add(optimizer.update(gradients, state)[0], **_WRITE)
+        return table.at[index].set(bounded(read(table)), **_WRITE) if unit_ball else table, state, scratch
 
-    old, old_state = jax.tree.map(read, (table, state))
-    change, new_state = optimizer.update(summed, old_state, old)
-    new = similarity.into_ball(old + change) if unit_ball else old + change
-    return write(table, new), jax.tree.map(write, state, new_state), scratch
+    if len(table) <= _SMALL * len(index):
+        is_used = jnp.zeros((len(table), 1), bool).at[index].set(True, **_WRITE)
+        changed = stepped(table, state, jax.ops.segment_sum(gradients, index, len(table)))
+        table, state = jax.tree.map(
+            lambda old, new: jnp.where(is_used, new, old) if old.ndim else new, (table, state), changed
+        )
+        return table, state, scratch
+
+    places = jnp.arange(len(index))
+    scratch = scratch.at[index].set(places, **_WRITE)
+    survivor = scratch.at[index].get(mode="fill", fill_value=len(index), wrap_negative_indices=False)
+    target = jnp.where(survivor == places, index, len(table))
+    changed = stepped(*jax.tree.map(read, (table, state)), jax.ops.segment_sum(gradients, survivor, len(index)))
+    table, state = jax.tree.map(
+        lambda old, new: old.at[target].set(new, **_WRITE) if old.ndim else new, (table, state), changed
+    )
+    return table, state, scratch
