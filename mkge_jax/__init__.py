@@ -4,6 +4,7 @@ Names are imported on first use, so that `import mkge_jax` and `--help` do not w
 wait for what only training needs.
 """
 
+import gc
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +40,13 @@ __all__ = sorted(_HOMES)
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'mkge_jax' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mkge_jax.{_HOMES[name]}"), name)
+    was_collecting = gc.isenabled()
+    gc.disable()  # Importing makes many objects and no garbage. Searching them for cycles takes a fifth of its time.
+    try:
+        return getattr(importlib.import_module(f"mkge_jax.{_HOMES[name]}"), name)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def __dir__() -> list[str]:
