@@ -14,7 +14,7 @@ from mkge_jax.backend import jax
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_THREADS = 4
+_THREADS = min(os.cpu_count() or 1, 4)
 
 
 def meanwhile(work: Callable[[], Result]) -> Callable[[], Result]:
@@ -37,13 +37,13 @@ def each(function: Callable[[Item], None], items: Iterable[Item]) -> None:
 
 def ordered(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`. The first call runs alone, so that whatever it compiles is compiled once."""
-    remaining, threads = iter(items), min(os.cpu_count() or 1, _MOST_THREADS)
+    remaining = iter(items)
     yield from map(function, itertools.islice(remaining, 1))
     running: collections.deque[Future[Result]] = collections.deque()
-    with ThreadPoolExecutor(threads) as pool:
+    with ThreadPoolExecutor(_THREADS) as pool:
         for item in remaining:
             running.append(pool.submit(function, item))
-            if len(running) > threads:
+            if len(running) > _THREADS:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

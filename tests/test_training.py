@@ -6,6 +6,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+import reference
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -58,23 +59,35 @@ def test_bern_corrupts_the_head_of_a_one_to_many_relation():
     np.testing.assert_allclose(sampling.head_chance(Config(sampling="unif"), train, 2), 0.5)
 
 
-def test_row_updates_sum_repeats_and_leave_other_rows_alone():
-    rng, adam = np.random.default_rng(0), optax.adam(0.1)
-    table, gradients = rng.normal(size=(2, 5, 3)).astype(np.float32)
-    _, moments = adam.update(table, adam.init(table))
-    ids = np.array([3, 1, 3, 3, 1])
+@pytest.mark.parametrize("size", [5, 50], ids=["a small table", "a large table"])
+@pytest.mark.parametrize("rule", [optax.adam(0.1), optax.sgd(0.1)], ids=["adam", "sgd"])
+@pytest.mark.parametrize("unit_ball", [False, True])
+def test_row_updates_sum_repeats_and_leave_other_rows_alone(size, rule, unit_ball):
+    rng, ids = np.random.default_rng(0), np.array([3, 1, 3, size + 7, 3, 1])
+    table, gradients = (rng.normal(size=(count, 3)).astype(np.float32) for count in (size, len(ids)))
+    _, moments = rule.update(table, rule.init(table))
     update = jax.shard_map(
-        lambda *a: rows.update(adam, *a, False),
+        lambda *a: rows.update(rule, *a, unit_ball),
         mesh=sharding.make_mesh(),
         in_specs=jax.P(),
         out_specs=jax.P(),
         check_vma=False,
     )
-    new, new_moments, _ = jax.jit(update)(table, moments, np.full(5, 2), ids, gradients)
-    change, dense = adam.update(np.eye(5, dtype=np.float32)[ids].T @ gradients, moments)
-    used = np.isin(np.arange(5), ids)[:, None]
-    np.testing.assert_allclose(new, table + change * used, atol=1e-6)
-    np.testing.assert_allclose(new_moments[0].mu, np.where(used, dense[0].mu, moments[0].mu), atol=1e-6)
+    new, new_moments, _ = jax.jit(update)(table, moments, np.full(size, 2), ids, gradients)
+    change, dense = rule.update((np.arange(size)[:, None] == ids) @ gradients, moments)
+    moved = np.array([reference.ball(row) if unit_ball else row for row in np.asarray(table + change)])
+    used = np.isin(np.arange(size), ids)[:, None]
+    np.testing.assert_allclose(new, np.where(used, moved, table), atol=1e-6)
+    for ours, everywhere, old in zip(*map(jax.tree.leaves, (new_moments, dense, moments)), strict=True):
+        np.testing.assert_allclose(ours, np.where(used, everywhere, old) if old.ndim else everywhere, atol=1e-6)
+
+
+def test_each_seed_stream_and_block_draws_numbers_of_its_own():
+    keys = [jax.random.key(seed) for seed in (0, 1)]
+    keys += [sampling.key_of(np.int32(s), stream, np.int32(n)) for s in (0, 1) for stream in (1, 2) for n in (0, 1)]
+    drawn = np.array([sampling.below(key, (4000,), 7) for key in keys])
+    assert np.abs(np.corrcoef(drawn) - np.eye(len(keys))).max() < 0.06
+    np.testing.assert_allclose(np.bincount(drawn.ravel()) / drawn.size, np.full(7, 1 / 7), atol=0.01)
 
 
 def fit(graph, features, **settings):

@@ -1,13 +1,15 @@
 """Which entities suit a role, going by their kind and by the other roles that they have."""
 
 import functools
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
+
+Result = TypeVar("Result")
 
 _MISFIT = np.log(0.2)
 _CACHED_VALUES = 2**23
@@ -47,7 +49,11 @@ class Affinities:
         self._is_linked = facts.degree > 0
         self._bearers = np.bincount(trait[self._is_linked[entity]], minlength=facts.roles + len(numbers))
         self._queries_by_role = np.split(np.argsort(facts.role, kind="stable"), np.cumsum(facts.holders))
-        self.of = functools.lru_cache(max(_CACHED_VALUES // facts.entities, 4))(self._of)
+        self.of = self.cached(self._of)
+
+    def cached(self, of_role: Callable[[int], Result]) -> Callable[[int], Result]:
+        """A function that gives `[entities]` arrays for a role, which now keeps as many as there is room for."""
+        return functools.lru_cache(max(_CACHED_VALUES // self._facts.entities, 4))(of_role)
 
     def _of(self, role: int) -> Affinity:
         facts, queries = self._facts, self._queries_by_role[role]

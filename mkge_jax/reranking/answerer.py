@@ -73,6 +73,12 @@ class Ranking(NamedTuple):
     walked: Sequence[Paths] = ()
 
 
+def _penalty(affinities: Affinities, newcomer_bonus: np.ndarray, role: int) -> np.ndarray:
+    """`[entities]`: what each gains or loses, before any query, as a holder of this role."""
+    affinity = affinities.of(role)
+    return _LIFT_WEIGHT * np.minimum(affinity.lift, 0) * (affinity.answers == 0) + newcomer_bonus
+
+
 class Answerer:
     """Prepared once, for any number of queries. `params.evidence` must hold the links of `knowledge.stated`."""
 
@@ -86,6 +92,7 @@ class Answerer:
         self.is_new = is_new = self.facts.degree == 0
         room = min(_NEW_SHARE * max((~is_new).sum(), 20) / max(is_new.sum(), 1), 1)
         self._newcomer_bonus = is_new * np.float32(_NEWCOMER + np.log(room))
+        self._penalty = self.affinities.cached(functools.partial(_penalty, self.affinities, self._newcomer_bonus))
         if stage and params.evidence:
             walker = functools.partial(Walker, params.evidence.links, int(stage.paths.types), stage.paths)
             prepared_walker = parallel.meanwhile(walker)
@@ -180,8 +187,7 @@ class Answerer:
             return priors
         priors = np.empty_like(pulled)
         for rows in triples.groups(queries.roles):
-            affinity = self.affinities.of(int(self.facts.opposite(queries.roles[rows[0]])))
-            penalty = _LIFT_WEIGHT * np.minimum(affinity.lift, 0) * (affinity.answers == 0) + self._newcomer_bonus
+            penalty = self._penalty(int(self.facts.opposite(queries.roles[rows[0]])))
             for query in rows:
                 np.add(pulled[query], penalty, out=priors[query])
         cell, _, support = self._supported(matches, walked)

@@ -100,11 +100,11 @@ class Predictor:
         wanted = Limits.of(limits)
         ids = np.array([numbered(self.model, query) for query in queries], np.int32).reshape(-1, 3)
         barred, is_asked = wanted.barred(self.model), ids == ASKED
-        parts = [
-            self._best_entities(ids, np.flatnonzero(is_asked[:, HEAD] | is_asked[:, TAIL]), wanted, barred),
-            self._best_relations(ids, np.flatnonzero(is_asked[:, RELATION]), wanted),
-            self._whole(ids, np.flatnonzero(~is_asked.any(1))),
-        ]
+        parts = [self._best_entities(ids, np.flatnonzero(is_asked[:, HEAD] | is_asked[:, TAIL]), wanted, barred)]
+        if len(for_relation := np.flatnonzero(is_asked[:, RELATION])):
+            parts.append(self._best_relations(ids, for_relation, wanted))
+        if len(whole := np.flatnonzero(~is_asked.any(1))):
+            parts.append(self._whole(ids, whole))
         found = self._judged(Found.joined(parts), wanted)
         lists: list[list[Answer]] = [[] for _ in ids]
         for query, answer in zip(

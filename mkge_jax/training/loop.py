@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import functools
 import math
 import signal
 import threading
@@ -62,7 +61,7 @@ class Outcome:
     failure: str = ""
 
 
-_copy = functools.partial(jax.device_put, may_alias=False)
+_copy = jax.jit(lambda tree: jax.tree.map(jnp.copy, tree))
 _blend = jax.jit(lambda new, old, share: jax.tree.map(lambda a, b: a + share * (b - a), new, old))
 _all_finite = jax.jit(lambda tree: jnp.isfinite(sum(x.sum() for x in jax.tree.leaves(tree))))
 

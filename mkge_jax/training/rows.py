@@ -60,7 +60,7 @@ def update(
     scratch = scratch.at[index].set(places, **_WRITE)
     survivor = scratch.at[index].get(mode="fill", fill_value=len(index), wrap_negative_indices=False)
     target = jnp.where(survivor == places, index, len(table))
-    changed = stepped(*jax.tree.map(read, (table, state)), jax.ops.segment_sum(gradients, survivor, len(index)))
+    changed = stepped(read(table), jax.tree.map(read, state), jax.ops.segment_sum(gradients, survivor, len(index)))
     table, state = jax.tree.map(
         lambda old, new: old.at[target].set(new, **_WRITE) if old.ndim else new, (table, state), changed
     )
