@@ -20,8 +20,16 @@ from typing import Any
 
 TARGET, SPLITS = 0.40, ("train", "valid", "test")
 OURS: dict[str, dict[str, Any]] = {
+    "mkge_jax, by its rules": {
+        "interaction": "distmult",
+        "dim": 8,
+        "negatives": 16,
+        "batch_size": 4096,
+        "n3": 0,
+        "optimizer": "sgd",
+        "epochs": 1,
+    },
     "mkge_jax, vectors alone": {"evidence": 0, "dim": 128, "negatives": 256, "learning_rate": 0.15, "epochs": 3},
-    "mkge_jax, with rules": {"dim": 64, "negatives": 64, "batch_size": 2048, "epochs": 1},
 }
 PEERS: dict[str, dict[str, Any]] = {
     "pykeen": {"model": "ComplEx", "dim": 128, "negatives": 16, "batch": 1024, "rate": 0.15, "n3": 0.03},
@@ -172,6 +180,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="wn18rr", help="a folder to use in place of the download")
     parser.add_argument("--limit", type=float, default=120, help="seconds after which a peer is stopped")
+    parser.add_argument("--repeats", type=int, default=3, help="runs of each side, in turns; the median is shown")
     parser.add_argument("--call", help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.call:
@@ -180,7 +189,12 @@ def main() -> None:
     sides = OURS | {name: settings for name, settings in PEERS.items() if importlib.util.find_spec(name)}
     with tempfile.TemporaryDirectory() as scratch:
         write_triples(args.data, Path(scratch))
-        results = {name: apart(name, Path(scratch), args.limit, settings) for name, settings in sides.items()}
+        rounds = [
+            {name: apart(name, Path(scratch), args.limit, settings) for name, settings in sides.items()}
+            for _ in range(args.repeats)
+        ]
+    by_time = {name: sorted((own[name] for own in rounds), key=lambda run: run["seconds"]) for name in sides}
+    results = {name: runs[len(runs) // 2] for name, runs in by_time.items()}
     print("| | time | ratio | epochs | MRR |\n|---|--:|--:|--:|--:|")
     for name, own in results.items():
         ratio = own["seconds"] / results[next(iter(OURS))]["seconds"]

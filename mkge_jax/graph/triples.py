@@ -40,7 +40,9 @@ def distinct(rows: np.ndarray) -> np.ndarray:
 def spans(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """For ranges given by start and length, each member's range number and its position."""
     owner = np.arange(len(counts)).repeat(counts)
-    return owner, np.arange(len(owner)) + (starts - (counts.cumsum() - counts))[owner]
+    positions = (starts - (counts.cumsum() - counts))[owner]
+    positions += np.arange(len(owner))
+    return owner, positions
 
 
 def groups(labels: np.ndarray) -> list[np.ndarray]:

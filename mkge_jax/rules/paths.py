@@ -140,11 +140,12 @@ class Walker:
 
         order = _best_first(query, weight * (np.maximum(confidence, promise) + _NO_RULE))
         followed = np.minimum(size[order], limits.links_of_type)
-        before = np.cumsum(followed) - followed
-        spent = before - before[np.arange(len(order)) - triples.place_in_run(query[order])]
-        within = spent < limits.links
-        chosen, link = triples.spans(self._start[bundle[order[within]]], followed[within])
-        chosen, end = order[within][chosen], self._other[link]
+        before, counts = np.cumsum(followed) - followed, np.bincount(query)
+        spent = before - before[(counts.cumsum() - counts).repeat(counts)]
+        within = np.flatnonzero(spent < limits.links)
+        order = order[within]
+        chosen, link = triples.spans(self._start[bundle[order]], followed[within])
+        chosen, end = order[chosen], self._other[link]
 
         origin, is_new = path[chosen], np.ones(len(end), bool)
         for entities in paths.visited[:-1]:
