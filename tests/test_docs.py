@@ -62,11 +62,11 @@ def test_the_readme_and_the_python_page(tmp_path, monkeypatch, mkge):
     assert metrics["link_prediction"]["default"]["filtered"]["hits@10"] >= 0.85
     assert all(re.search(rf"^{view} ", out, re.MULTILINE) for view in ("SR", "TR", "IR", "STR", "SIR"))
     assert "\x1b" not in out + err and len(err.splitlines()) <= 7 and "mkge_jax.main features" in err
-    beagle, default_model, alternator, pug = rest
+    beagle, default_model, explained, pug = rest
     assert "confidence" in mkge(*shlex.split(out.splitlines()[-1])[3:]).out
     assert "hound" in mkge(*beagle).out
     mkge(*default_model, "--epochs=2")
-    assert "Vectors: " in mkge(*alternator).out
+    assert re.search(r"^    (Rule|Vectors)\b", mkge(*explained).out, re.MULTILINE)
     assert "dog, domestic dog" in mkge(*pug).out
     for page in ("README.md", "docs/python.md"):
         exec(compile("\n".join(blocks(page, "python")), page, "exec"), {})
