@@ -126,6 +126,4 @@ def surroundings(table: np.ndarray, facts: Facts) -> np.ndarray:
     """For each entity, the direction of its neighbours' vectors, with a hub counting for less than a rare neighbour."""
     weights = 1 / np.log(2 + facts.degree, dtype=np.float32)
     anchors = np.repeat(facts.anchor, facts.sizes)
-    summed = sums.by_owner(table, anchors, facts.answer, weights[facts.answer], facts.entities)
-    summed /= _lengths(summed)[:, None]
-    return summed
+    return unit(sums.by_owner(table, anchors, facts.answer, weights[facts.answer], facts.entities))

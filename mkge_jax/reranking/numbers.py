@@ -21,7 +21,7 @@ def _around(facts: Facts, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not numbers.size:
         return numbers, numbers
     pairs = np.sort(np.repeat(facts.anchor, facts.sizes).astype(np.int64) * facts.entities + facts.answer)
-    entity, neighbour = np.divmod(pairs[triples.run_starts(pairs)], facts.entities)
+    entity, neighbour = triples.split(pairs[triples.run_starts(pairs)], facts.entities)
     table = np.hstack([np.nan_to_num(numbers), np.isfinite(numbers)], dtype=np.float64)
     totals, counts = np.hsplit(sums.by_owner(table, entity, neighbour, np.ones(len(entity)), facts.entities), 2)
     return totals, counts

@@ -71,19 +71,15 @@ class Links:
     @functools.cached_property
     def triples_between(self) -> np.ndarray:
         """For each link, how many triples join its two ends."""
-        starts = triples.run_starts(self._pair)
-        counts = np.add.reduceat(self.is_triple, starts, dtype=np.int32)
-        return np.repeat(counts, np.diff(starts, append=len(self._pair)))
+        pair = np.zeros(len(self._pair), np.intp)
+        pair[triples.run_starts(self._pair)[1:]] = 1
+        pair.cumsum(out=pair)
+        return np.bincount(pair[self.is_triple], minlength=len(pair)).astype(np.int32)[pair]
 
     @functools.cached_property
     def counts(self) -> np.ndarray:
         """Whether each link is a triple, or a mention between two entities that no triple joins."""
-        counts, after = np.ones(len(self.kind), bool), np.flatnonzero(self.is_triple)
-        while len(after):  # A pair's mentions follow its triples.
-            after = after[after + 1 < len(counts)] + 1
-            after = after[(self._pair[after] == self._pair[after - 1]) & ~self.is_triple[after]]
-            counts[after] = False
-        return counts
+        return self.is_triple | (self.triples_between == 0)
 
     def anchors(self) -> np.ndarray:
         """Of each link."""

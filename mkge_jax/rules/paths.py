@@ -140,8 +140,8 @@ class Walker:
 
         order = _best_first(query, weight * (np.maximum(confidence, promise) + _NO_RULE))
         followed = np.minimum(size[order], limits.links_of_type)
-        before, counts = np.cumsum(followed) - followed, np.bincount(query)
-        spent = before - before[(counts.cumsum() - counts).repeat(counts)]
+        before = np.cumsum(followed) - followed
+        spent = before - before[np.arange(len(order)) - triples.place_in_run(query[order])]
         within = np.flatnonzero(spent < limits.links)
         order = order[within]
         chosen, link = triples.spans(self._start[bundle[order]], followed[within])

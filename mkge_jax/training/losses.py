@@ -168,7 +168,7 @@ def _n3(weight: float, scorer: Scorer, relation: Relation, *ends: Encoded) -> ja
 
 
 def _cubes(x: jax.Array, is_complex: bool) -> jax.Array:
-    """Σ |x|³. Its gradient is 3 |x| x, which takes a third of the kernels that differentiating a root would."""
+    """Σ |x|³. Its gradient is 3 |x| x, which takes fewer kernels than differentiating a root would."""
     parts = x.reshape(*x.shape[:-1], 2 if is_complex else 1, -1)
     fixed = jax.lax.stop_gradient(parts)
     sizes = jnp.sqrt(sum(part**2 for part in jnp.unstack(fixed, axis=-2)))[..., None, :]

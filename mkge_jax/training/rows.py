@@ -10,7 +10,7 @@ from mkge_jax import sharding
 from mkge_jax.embedding import similarity
 
 _SMALL = 3
-"""A table of at most so many rows for each one asked for is quicker to go through than to pick from."""
+"""A table of at most so many rows for each one asked for takes fewer kernels to go through than to pick from."""
 _READ: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
 _WRITE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 
