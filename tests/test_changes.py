@@ -60,8 +60,51 @@ def test_false_and_withdrawn_rows_are_to_be_withdrawn(tmp_path):
         changes(write(tmp_path, withdrawn__tsv="fox\tchases\tcat\n"))
 
 
-def test_a_whole_graph_leaves_out_what_is_withdrawn(tmp_path):
-    graph = load_graph(write(tmp_path, train__tsv=TSV, withdrawn__tsv="dog\tchases\tcat\n"), holdout=0)
+@pytest.mark.parametrize(
+    "name",
+    ["withdrawn-march", "2027_Withdrawn (1)", "withdrawn_triples", "MarchWithdrawals", "train-neg", "negatives2"],
+)
+def test_a_word_in_a_files_name_makes_its_rows_withdrawals(tmp_path, name):
+    (tmp_path / f"{name}.csv").write_text("dog,chases,cat\n")
+    for data in (tmp_path, tmp_path / f"{name}.csv"):
+        graph = changes(data)
+        assert false_rows(graph, "train") == {("dog", "chases", "cat")} and not len(graph.triples)
+    graph = changes(write(tmp_path, march__csv="cat,chases,dog\n", withdrawn__csv="dog,is_a,cat\n"))
+    assert len(false_rows(graph, "train")) == 2 and labelled(graph) == {("cat", "chases", "dog")}
+
+
+def test_dated_tables_of_entities_and_attributes_are_no_triples(tmp_path):
+    (tmp_path / "entities-march.csv").write_text("id,name,description\nfox,Fox,red\n")
+    (tmp_path / "new_attributes.csv").write_text("dog,legs,4\n")
+    graph = changes(tmp_path)
+    assert (graph.texts[0], numbers(graph), len(graph.triples)) == ("Fox: red", {"dog": {"legs": 4}}, 0)
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("removed.csv", "id\ndog\nRed fox\n"),
+        ("removed-march.txt", "dog\nRed fox\n"),
+        ("removed_entities.csv", "why,id,when\nsold,dog,May\n,Red fox,\n"),
+        ("removed.jsonl", '{"id": "dog"}\n{"id": "Red fox"}\n'),
+    ],
+)
+def test_entities_to_remove(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    for data in (tmp_path, tmp_path / name, {"removed": ["dog", "Red fox"]}, {"removed": {"id": ["dog", "Red fox"]}}):
+        graph = changes(data)
+        assert list(graph.removed) == ["dog", "Red fox"] and not graph.entities
+
+
+@pytest.mark.parametrize("content", ["dog,chases,cat\n", "id,head,relation,tail\ndog,dog,chases,cat\n"])
+def test_triples_among_the_removed_are_refused(tmp_path, content):
+    with pytest.raises(UserError, match="belong in a file named withdrawn"):
+        changes(write(tmp_path, removed__csv=content))
+
+
+@pytest.mark.parametrize("name", ["withdrawn", "withdrawn_march"])
+def test_a_whole_graph_leaves_out_what_is_withdrawn(tmp_path, name):
+    graph = load_graph(write(tmp_path, links__tsv=TSV, **{f"{name}__tsv": "dog\tchases\tcat\n"}), holdout=0)
     assert labelled(graph) == set(FACTS) - {("dog", "chases", "cat")}
 
 

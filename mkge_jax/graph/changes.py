@@ -5,11 +5,24 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from mkge_jax.errors import UserError
 from mkge_jax.graph import triples
 from mkge_jax.graph.graph import SPLITS, Attributes, Graph
 from mkge_jax.graph.labels import Index
 
 _NONE = np.zeros((0, 3), np.int32)
+
+
+def consistent(changes: Graph) -> Graph:
+    """The changes, unless they both state and take back a fact."""
+    withdrawn = changes.false_triples.get("train", _NONE)
+    if len(both := withdrawn[triples.contains(changes.triples, withdrawn)]):
+        head, relation, tail = both[0]
+        raise UserError(
+            f"{changes.entities[head], changes.relations[relation], changes.entities[tail]} is given as a fact and "
+            "also as false or withdrawn. Keep one of the two rows."
+        )
+    return changes
 
 
 def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:

@@ -91,14 +91,20 @@ class ReadyMade:
 
 @dataclasses.dataclass
 class Origin:
-    """What was understood while reading, for `inspect` and the report."""
+    """What was understood while reading, for `inspect` and the report.
+
+    Attributes:
+        places: for each label in an update's withdrawals and removals, its file and line.
+    """
 
     files: list[str] = dataclasses.field(default_factory=list)
     columns: str = ""
     duplicates: int = 0
     overlap: int = 0
+    split_seed: int = 0
     skipped: list[str] = dataclasses.field(default_factory=list)
     notes: list[str] = dataclasses.field(default_factory=list)
+    places: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -113,6 +119,7 @@ class Graph:
         kinds: one for each entity, empty where there is none; or no entry at all if no entity has a kind.
         false_triples: by split, the triples that the data marks as false. They are never facts.
         held_out: the splits that we took from the user's triples, as opposed to those that the data came with.
+        removed: the name of each entity that an update has removed, by id. In an update, the entities to remove.
     """
 
     entities: Sequence[str]
@@ -130,6 +137,7 @@ class Graph:
     attributes: Attributes = dataclasses.field(default_factory=Attributes)
     false_triples: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     held_out: tuple[str, ...] = ()
+    removed: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
     @property
     def triples(self) -> np.ndarray:

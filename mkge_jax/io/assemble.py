@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from mkge_jax.errors import UserError
+from mkge_jax.graph import changes as graph_changes
 from mkge_jax.graph import notes, splits, triples
 from mkge_jax.graph.graph import SPLITS, Attributes, Entity, Graph, Picture
 from mkge_jax.graph.labels import Index, canonical
@@ -24,11 +25,13 @@ def assemble(parts: Parts, holdout: float, seed: int) -> Graph:
     given = {split: parts.triples[split] for split in SPLITS if split in parts.triples}
     entities, relations, facts = numbering.number(given, parts.entities, parts.relations)
     _check_column_order(facts, entities, relations)
-    false = _false_triples(parts, facts, entities, relations)
-    complete = splits.complete(facts, holdout, seed, parts.origin)
+    linked = entities
     if parts.described:
-        _check_described(parts, entities)
         entities = _extended(entities, [label for own in parts.described.values() for label in own])
+    false = _false_triples(parts, facts, entities, relations)
+    complete, parts.origin.split_seed = splits.complete(facts, holdout, seed, parts.origin), seed
+    if parts.described:
+        _check_described(parts, linked)
     graph = _graph(parts, entities, relations, complete, _pictures(parts, entities))
     made = tuple(split for split in SPLITS if split in parts.held_out or split not in given and len(complete[split]))
     graph = dataclasses.replace(graph, false_triples=false, held_out=made)
@@ -45,13 +48,6 @@ def changes(parts: Parts, known_entities: Sequence[str], known_relations: Sequen
     entities, relations, numbered = numbering.number(given | {"false": false}, parts.entities, parts.relations)
     facts = {split: triples.distinct(rows) for split, rows in numbered.items()}
     withdrawn = facts.pop("false")
-    both = withdrawn[triples.contains(np.concatenate([_NO_TRIPLES, *facts.values()]), withdrawn)]
-    if len(both):
-        head, relation, tail = both[0]
-        raise UserError(
-            f"{entities[head], relations[relation], entities[tail]} is given as a fact and also as false or "
-            "withdrawn. Keep one of the two rows."
-        )
 
     known = Index(known_entities)
     mentioned = [label for own in (*parts.described.values(), *parts.attributes.values()) for label in own]
@@ -60,7 +56,8 @@ def changes(parts: Parts, known_entities: Sequence[str], known_relations: Sequen
     pictures = _pictures(parts, _extended(entities, known_entities))
     entities = _respelled(_extended(entities, list(pictures)), known_entities)
     graph = _graph(parts, entities, _respelled(relations, known_relations), facts, pictures)
-    return dataclasses.replace(graph, false_triples={"train": withdrawn} if len(withdrawn) else {})
+    false_triples, removed = {"train": withdrawn} if len(withdrawn) else {}, dict.fromkeys(parts.removed, "")
+    return graph_changes.consistent(dataclasses.replace(graph, false_triples=false_triples, removed=removed))
 
 
 def of_entities(entities: Mapping[str, Entity]) -> Graph:

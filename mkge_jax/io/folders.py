@@ -1,10 +1,11 @@
 """Recognising the files of a data folder."""
 
+import json
 from collections.abc import Iterable
 from pathlib import Path
 
 from mkge_jax.errors import UserError
-from mkge_jax.io import attributes, entity_files, feature_files, tables
+from mkge_jax.io import attributes, entity_files, feature_files, file_roles, removals, tables
 from mkge_jax.io.formats import rdf
 from mkge_jax.io.formats.text import stem_and_suffix
 from mkge_jax.io.parts import Parts
@@ -22,22 +23,39 @@ _MAP_STEMS = {
     "entities": ("entity2id", "ent2id", "entity_ids", "ent_ids", "id2entity", "id2ent"),
     "relations": ("relation2id", "rel2id", "relation_ids", "rel_ids", "id2relation", "id2rel"),
 }
-_FALSE = ("negatives", "negative", "neg", "false")
+HELD_OUT_FILE = "held_out.json"
+"""In an exported graph: the splits that we took from the user's triples."""
 _RELATION_STEMS = ("relations", "relation2text")
 _PROSE_STEMS = ("readme", "license", "licence", "credits")
-_NO_TRIPLES = ("attributes", WITHDRAWN, "entity2wikidata", "stat", "stats", "statistics", *_PROSE_STEMS)
+_NO_TRIPLES = ("entity2wikidata", "stat", "stats", "statistics", *_PROSE_STEMS)
 _MAIN_SUFFIXES = ("", ".tsv", ".txt", ".csv", ".tab", ".parquet", ".nt")
 """A file in another format is most likely a copy, or the original, if one of these has the same name."""
 
 
 class _Folder:
-    """The entries of a folder, and those among them that may be tables."""
+    """The entries of a folder.
 
-    def __init__(self, path: Path):
+    Attributes:
+        tables: those that may be tables, other than the ones in `roles`.
+        roles: the tables whose names say that they hold no facts, each with its role from `file_roles`.
+    """
+
+    def __init__(self, path: Path, is_change: bool):
         self.path = path
         self.entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "~$")))
         readable = (*tables.SUFFIXES, *rdf.SUFFIXES)
         self.tables = [entry for entry in self.entries if entry.is_file() and stem_and_suffix(entry)[1] in readable]
+        roles = {path: file_roles.of_change(path) if is_change else _role_in_whole_data(path) for path in self.tables}
+        self.roles = {path: role for path, role in roles.items() if role != file_roles.FACTS}
+        if not is_change and len(self.tables) == 1 and stem_and_suffix(self.tables[0])[0] not in self.roles.values():
+            self.roles = {}  # A lone `withdrawn-drugs.csv` is the graph itself.
+        self.tables = [path for path in self.tables if path not in self.roles]
+
+    def holding(self, role: str) -> list[Path]:
+        """The tables with this role. Of `entity_files.STEMS`, the later ones come later, since they win."""
+        found = [path for path, own in self.roles.items() if own == role and stem_and_suffix(path)[1] != ".dict"]
+        stems = dict.fromkeys([*entity_files.STEMS, *(stem_and_suffix(path)[0] for path in found)])
+        return [path for stem in stems for path in _preferred(p for p in found if stem_and_suffix(p)[0] == stem)]
 
     def named(self, *stems: str) -> list[Path]:
         """The tables with any of these names, in the order of the names."""
@@ -51,6 +69,16 @@ class _Folder:
         return found[0] if found else None
 
 
+def _role_in_whole_data(path: Path) -> str:
+    """Stricter than in an update, since a data folder often holds other files too."""
+    stem = stem_and_suffix(path)[0]
+    if file_roles.words(path)[:1] == [WITHDRAWN]:
+        return WITHDRAWN
+    if stem in entity_files.STEMS and path.name != "entities.dict":
+        return file_roles.ENTITIES
+    return stem if stem in (file_roles.ATTRIBUTES, file_roles.REMOVED) else file_roles.FACTS
+
+
 def _preferred(paths: Iterable[Path]) -> list[Path]:
     paths = list(paths)
     return [path for path in paths if stem_and_suffix(path)[1] in _MAIN_SUFFIXES] or paths
@@ -59,25 +87,30 @@ def _preferred(paths: Iterable[Path]) -> list[Path]:
 def read_file(parts: Parts, path: Path, columns: str | None) -> None:
     """Reads one file of triples. Among changes, its name may say that it holds something else, as in a folder."""
     stem = stem_and_suffix(path)[0] if parts.is_change else ""
-    if stem in entity_files.STEMS:
+    role = file_roles.of_change(path) if parts.is_change else file_roles.FACTS
+    if role == file_roles.ENTITIES:
         describe(parts, path)
-    elif stem == "attributes":
+    elif role == file_roles.ATTRIBUTES:
         _read_attributes(parts, path)
+    elif role == file_roles.REMOVED:
+        removals.read(parts, path)
     else:
         split = next((split for split, stems in SPLIT_STEMS.items() if stem in stems), "train")
         reader = TripleReader(parts, columns)
-        reader.read(path, WITHDRAWN if stem == WITHDRAWN else split, is_negatives=stem.endswith("_negatives"))
+        reader.read(path, WITHDRAWN if role == WITHDRAWN else split)
         reader.finish()
 
 
 def read(parts: Parts, path: Path, columns: str | None) -> None:
     """Reads all that a folder holds, and names what it does not read."""
-    folder = _Folder(path)
+    folder = _Folder(path, parts.is_change)
     _read_triples(parts, folder, columns)
-    for file in folder.named(*entity_files.STEMS):
+    for file in folder.holding(file_roles.ENTITIES):
         describe(parts, file)
-    for file in folder.named("attributes"):
+    for file in folder.holding(file_roles.ATTRIBUTES):
         _read_attributes(parts, file)
+    for file in folder.holding(file_roles.REMOVED) if parts.is_change else ():
+        removals.read(parts, file)
     for entry in folder.entries:
         if entry.name == "entity2wikidata.json":
             wanted = set(parts.entities)
@@ -86,6 +119,9 @@ def read(parts: Parts, path: Path, columns: str | None) -> None:
             parts.origin.files.append(str(entry))
         elif entry.stem in ("text_features", "image_features") and entry.suffix in (".npz", ".safetensors"):
             parts.features[entry.stem.removesuffix("_features")] = feature_files.read(entry)
+            parts.origin.files.append(str(entry))
+        elif entry.name == HELD_OUT_FILE:
+            parts.held_out = _held_out(entry)
             parts.origin.files.append(str(entry))
         elif entry.is_dir() and entry.name.lower() == "images":
             parts.images = entry
@@ -106,6 +142,16 @@ def describe(parts: Parts, source: object) -> None:
     )
     if tables.is_path(source):
         parts.origin.files.append(name)
+
+
+def _held_out(path: Path) -> tuple[str, ...]:
+    try:
+        splits = json.loads(path.read_bytes())
+    except ValueError:
+        splits = None
+    if not isinstance(splits, list) or any(split not in ("valid", "test") for split in splits):
+        raise UserError(f'{path} must be a list of splits, such as ["valid", "test"].')
+    return tuple(splits)
 
 
 def _read_attributes(parts: Parts, path: Path) -> None:
@@ -132,9 +178,10 @@ def _read_triples(parts: Parts, folder: _Folder, columns: str | None) -> None:
         for split, file in _split_files(folder, parts).items():
             reader.read(file, split)
     for split, stems in SPLIT_STEMS.items():
-        for file in _ending_in(folder, [stem + mark + word for stem in stems for mark in "_-" for word in _FALSE]):
+        endings = [stem + mark + word for stem in stems for mark in "_-" for word in file_roles.FALSE_WORDS]
+        for file in _ending_in(folder, endings):
             reader.read(file, split, is_negatives=True)
-    for file in folder.named(WITHDRAWN):
+    for file in folder.holding(WITHDRAWN):
         reader.read(file, WITHDRAWN)
     reader.finish()
 
@@ -190,13 +237,14 @@ def _split_files(folder: _Folder, parts: Parts) -> dict[str, Path]:
         *_MAP_STEMS["entities"],
         *_MAP_STEMS["relations"],
     }
-    other_stems |= {stem_and_suffix(path)[0] for path in (*paths.values(), *_ending_in(folder, _FALSE))}
+    other_stems |= {stem_and_suffix(path)[0] for path in (*paths.values(), *_ending_in(folder, file_roles.FALSE_WORDS))}
     rest = _preferred(path for path in folder.tables if stem_and_suffix(path)[0] not in other_stems)
     if parts.is_change and not rest:
         return paths
     largest_split = max((path.stat().st_size for path in paths.values()), default=0)
     if len(rest) != 1 or rest[0].stat().st_size < largest_split and not parts.is_change:
-        held = f" It has {some([path.name for path in folder.tables])}." if folder.tables else ""
+        names = sorted(path.name for path in (*folder.tables, *folder.roles))
+        held = f" It has {some(names)}." if names else ""
         raise UserError(
             f"{folder.path} has no train.tsv, train.csv or triples.csv, so the training triples are missing.{held}"
         )

@@ -51,6 +51,7 @@ class Parts:
         triples: the facts of each split that the source has.
         false_triples: by split, the rows that are marked as false.
         withdrawn: facts that no longer hold.
+        removed: the ids or names of entities that are to leave a graph.
         described: entities by id, for each file that describes them.
         attributes: numbers by id, for each table of attributes. Unlike a description, these add no entity.
         kinds: the kinds that the type columns of the triples give, by id.
@@ -59,7 +60,7 @@ class Parts:
         pictures: those that the source itself holds, by id.
         features: ready-made features, by modality.
         self_described: those keys of `described` that are files of triples too.
-        held_out: the splits that we made earlier, where the source is a `Graph`.
+        held_out: the splits that we made earlier, where the source is a `Graph` or an exported one.
         is_change: whether this is read to change a graph, which then has `known_entities` and `known_relations`.
     """
 
@@ -67,6 +68,7 @@ class Parts:
     triples: dict[str, Labelled] = dataclasses.field(default_factory=dict)
     false_triples: dict[str, Labelled] = dataclasses.field(default_factory=dict)
     withdrawn: Labelled = dataclasses.field(default_factory=lambda: Labelled.of([]))
+    removed: list[str] = dataclasses.field(default_factory=list)
     described: dict[str, Mapping[str, Entity]] = dataclasses.field(default_factory=dict)
     attributes: dict[str, Numbers] = dataclasses.field(default_factory=dict)
     kinds: dict[str, str] = dataclasses.field(default_factory=dict)

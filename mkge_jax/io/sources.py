@@ -10,7 +10,8 @@ from mkge_jax.files import PathLike
 from mkge_jax.graph import controls
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.graph.labels import Index
-from mkge_jax.io import assemble, entity_files, feature_files, folders, locations, tables
+from mkge_jax.io import assemble, entity_files, feature_files, folders, locations, removals, tables
+from mkge_jax.io.file_roles import REMOVED
 from mkge_jax.io.parts import Parts
 from mkge_jax.io.triples.reader import WITHDRAWN, TripleReader
 
@@ -75,16 +76,22 @@ def load_changes(
     columns: str | None = None,
     text_features: Features | None = None,
     image_features: Features | None = None,
+    removed: Any = None,
 ) -> Graph:
     """Reads what is to change in a graph that has these ids. The arguments are those of `load_graph`.
 
     Nothing is split off, and there may be no triples at all: `data` may even be None. The result's entities and
     relations are just those that the changes mention, and its `false_triples["train"]` are the facts to withdraw.
+
+    Args:
+        removed: the entities to remove: a list, a table or a file.
     """
     parts = Parts(is_change=True, known_entities=Index(known_entities), known_relations=Index(known_relations))
     _read(parts, data, images, entities, columns, {"text": text_features, "image": image_features})
+    if _is_given(removed):
+        removals.read(parts, removed)
     graph = assemble.changes(parts, known_entities, known_relations)
-    if not graph.entities:
+    if not graph.entities and not graph.removed:
         source = data if tables.is_path(data) else "The data"
         raise UserError(f"{source} holds no triples, entities, attributes or pictures. {' '.join(graph.origin.notes)}")
     return graph
@@ -138,6 +145,10 @@ def _read_memory(parts: Parts, data: Any, columns: str | None) -> None:
     """A mapping is one of splits if any key names a split, and otherwise one of columns."""
     reader = TripleReader(parts, columns)
     splits = {stem: split for split, stems in folders.SPLIT_STEMS.items() for stem in stems} | {WITHDRAWN: WITHDRAWN}
+    if parts.is_change and isinstance(data, Mapping) and REMOVED in data:
+        removals.read(parts, data[REMOVED])
+        if not (data := {key: rows for key, rows in data.items() if key != REMOVED}):
+            return
     if isinstance(data, Mapping) and any(key in splits for key in data):
         given = [splits.get(key) for key in data]
         if None in given or len(set(given)) < len(given):

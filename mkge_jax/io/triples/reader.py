@@ -86,6 +86,10 @@ class TripleReader:
         layout = header or (self._header if len(self._header) == table.usual_width else [])
         typed = [table.column(column) for column in columns.kind_columns(layout) or () if column not in order]
         self._found.append(_Found(split, self._labelled(table, order), is_true, is_negatives, typed))
+        if self._parts.is_change:
+            for line, cells in (table if split == WITHDRAWN else table.select(np.flatnonzero(~is_true))).rows():
+                for column in order:
+                    self._parts.origin.places.setdefault(cells[column], table.where(line))
 
     def read_openke(self, path: Path, split: str) -> None:
         """Reads the numbers of head, tail and relation, under a count line."""
