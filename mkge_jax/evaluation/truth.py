@@ -33,7 +33,7 @@ def classification(model: Model, split: str) -> dict[str, Any] | None:
         asked = np.concatenate([model.splits[split], false[split]])
         is_fact = np.arange(len(asked)) < len(model.splits[split])
         inputs = _from_both_ends(model, asked, was_fitted_on=split == "valid")
-        return asked, logistic.Sample(inputs, asked[:, 1], is_fact, np.ones(len(asked)))
+        return asked, logistic.Sample(inputs, asked[:, 1], is_fact, np.ones(len(asked)), np.zeros(len(asked)))
 
     def is_right(fitted: logistic.Sample, tried: logistic.Sample) -> np.ndarray:
         return (logistic.fit(fitted, len(model.relations))(tried.inputs, tried.relations) > 0.5) == tried.is_fact

@@ -88,10 +88,10 @@ class Answerer:
         sizes = params.entity_count, params.relation_count
         self.facts = params.evidence.links.stated if params.evidence else Facts(knowledge.stated, *sizes)
         self.affinities = Affinities(self.facts, knowledge.kinds)
-        # New entities lack all their facts, which makes them likely answers, unless a great many compete.
+        # An entity gains nothing by having no facts, and where a great many such compete, each loses.
         self.is_new = is_new = self.facts.degree == 0
         room = min(_NEW_SHARE * max((~is_new).sum(), 20) / max(is_new.sum(), 1), 1)
-        self._newcomer_bonus = is_new * np.float32(_NEWCOMER + np.log(room))
+        self._newcomer_bonus = is_new * np.float32(min(_NEWCOMER + np.log(room), 0))
         self._penalty = self.affinities.cached(functools.partial(_penalty, self.affinities, self._newcomer_bonus))
         if stage and params.evidence:
             walker = functools.partial(Walker, params.evidence.links, int(stage.paths.types), stage.paths)
@@ -268,8 +268,9 @@ class Answerer:
             self.is_new[shortlist.queries.anchors, None],
             self.is_new[shortlist.candidates],
         )
-        if not (self.stage and for_newcomers and (anchor_is_new.any() or is_new.any())):
-            return logits
+        assert self.stage
+        if not (for_newcomers and (anchor_is_new.any() or is_new.any())):
+            return logits + is_new * self.stage.newcomer_odds
         rehearsed, others = by(for_newcomers), shortlist._replace(listed=shortlist.listed & ~is_new)
         # The two sets of networks agree on the total of the other candidates.
         shift = (logits - others.log_softmax(logits)) - (rehearsed - others.log_softmax(rehearsed))

@@ -21,7 +21,9 @@ def fit(directions: Directions, samples: Sequence[Suggestions]) -> Calibration |
 
     def curve(inputs: str) -> logistic.Curve:
         first, both = (
-            logistic.Sample(getattr(own.grounds, inputs), own.grounds.relations, own.is_fact, own.weight)
+            logistic.Sample(
+                getattr(own.grounds, inputs), own.grounds.relations, own.is_fact, own.weight, own.unlabelled
+            )
             for own in (samples[0], whole)
         )
         fitted = logistic.fit(both, len(directions.for_head))

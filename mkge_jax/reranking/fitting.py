@@ -23,7 +23,7 @@ from mkge_jax.rules.links import CROWDS, type_of
 MAX_TRIPLES, LEAST_EXAMPLES = 20_000, 200
 _TRIPLES_PER_QUERY = 50
 _NEWCOMER_ODDS, _SAMPLED_QUERIES = -1.5, 1000
-_WORTH_OVERRULING = 0.02
+_WORTH_OVERRULING, _SPARSE_SHARE = 0.02, 0.05
 _FAITH = 5.0
 """The number of suggestions that a rule's confidence among training triples is worth on validation."""
 
@@ -35,7 +35,7 @@ def fold_of(facts: np.ndarray) -> np.ndarray:
     return ((mixed >> np.uint64(40)) % np.uint64(network.FOLDS)).astype(np.int32)
 
 
-def unconfirmed(evidence: Evidence, valid: np.ndarray, known: Facts, least: float = LIKELY) -> np.ndarray:
+def unconfirmed(evidence: Evidence, valid: np.ndarray, least: float = LIKELY) -> np.ndarray:
     """See `SecondStage.unconfirmed`. The more suggestions validation denies, the less confidence is left.
 
     Args:
@@ -44,7 +44,7 @@ def unconfirmed(evidence: Evidence, valid: np.ndarray, known: Facts, least: floa
     links, rules = evidence.links, evidence.rules
     role, kind = rules.roles_and_kinds()
     trust = np.zeros(len(role), np.float32)
-    hidden = Facts(valid, known.entities, known.relations)
+    hidden = Facts(valid, links.facts.entities, links.facts.relations)
     anchors, link_type = links.anchors(), type_of(links.kind)
     by_type = {int(link_type[rows[0]]): rows for rows in triples.groups(link_type)}
     is_likely = (rules.confidence.max(1) >= least) & (type_of(kind) != role)
@@ -53,13 +53,13 @@ def unconfirmed(evidence: Evidence, valid: np.ndarray, known: Facts, least: floa
         rows = by_type.get(int(type_of(kind[own[0]])), np.zeros(0, int))
         suggested = anchors[rows], role[own[0]], links.other[rows]
         if not hidden.contains(*suggested).any():
-            trust[own] = _FAITH / (_FAITH + np.sum(~known.contains(*suggested)))
+            trust[own] = _FAITH / (_FAITH + np.sum(~links.stated.contains(*suggested)))
     return trust
 
 
-def overruled(evidence: Evidence, valid: np.ndarray, known: Facts) -> Evidence:
+def overruled(evidence: Evidence, valid: np.ndarray) -> Evidence:
     """For `--trust_split`: the rules with just the confidence that validation leaves them."""
-    rules, left = evidence.rules, unconfirmed(evidence, valid, known, least=_WORTH_OVERRULING)
+    rules, left = evidence.rules, unconfirmed(evidence, valid, least=_WORTH_OVERRULING)
     confidence = np.where(left[:, None] > 0, rules.confidence * left[:, None], rules.confidence)
     return Evidence(
         rules._replace(confidence=confidence, bonus=rules.weight * one_step.worth(confidence)), evidence.links
@@ -67,10 +67,15 @@ def overruled(evidence: Evidence, valid: np.ndarray, known: Facts) -> Evidence:
 
 
 class Exercise(NamedTuple):
-    """Hidden triples to learn from, and the answerer that has not seen them."""
+    """Hidden triples to learn from, and the answerer that has not seen them.
+
+    Attributes:
+        unlabelled: for each hidden triple, how many like it are in test, and so look false.
+    """
 
     answerer: Answerer
     hidden: np.ndarray
+    unlabelled: float = 0.0
 
 
 def with_networks(stage: SecondStage, exercises: Sequence[Exercise], known: Facts, seed: int) -> SecondStage:
@@ -83,31 +88,36 @@ def with_networks(stage: SecondStage, exercises: Sequence[Exercise], known: Fact
     if by_fold.sum() < LEAST_EXAMPLES or by_fold.min() < LEAST_EXAMPLES // (2 * network.FOLDS):
         return stage
     networks, *for_newcomers = network.fit(lists, examples, is_rehearsed, known.relations, seed)
-    stage = dataclasses.replace(stage, features=names, networks=networks)
-    if not for_newcomers:
-        return stage
-    stage = dataclasses.replace(stage, newcomer_networks=for_newcomers[0])
+    stage = dataclasses.replace(
+        stage, features=names, networks=networks, newcomer_networks=for_newcomers[0] if for_newcomers else None
+    )
     return dataclasses.replace(
         stage, newcomer_odds=_newcomer_odds(exercises[0].answerer.with_stage(stage), exercises[0].hidden)
     )
 
 
 def _newcomer_odds(answerer: Answerer, valid: np.ndarray) -> np.ndarray:
-    """The rehearsed entities lack all their triples, and real ones may lack far fewer.
+    """What takes back the networks' favour for a new entity as the answer.
 
-    Where valid has any as answers, the networks are held to that number.
+    Rehearsed entities lack all their triples, and real ones may lack far fewer. A benchmark's new entities are listed
+    only because valid or test names them, which gives away that they are answers. So the networks are held to
+    valid's number of new answers, and to no more for each new entity than those with the fewest facts have.
     """
     asked = triples.by_role(valid, answerer.facts.relations)
     asked = np.random.default_rng(0).permutation(asked[~answerer.is_new[asked[:, 0]]])
     if not answerer.is_new[asked[:, 2]].any():
-        return np.array(_NEWCOMER_ODDS, np.float32)
+        return np.array(_NEWCOMER_ODDS if answerer.stage and answerer.stage.newcomer_networks else 0, np.float32)
     sample, shares = Queries(*asked[:_SAMPLED_QUERIES, :2].T), []
     for rows in answerer.batches(sample):
         ranking = answerer.judge(sample.select(rows))
         is_new = answerer.is_new[ranking.shortlist.candidates] & ranking.shortlist.listed
         shares.append(np.sum(np.exp(ranking.features[VERDICT]), axis=1, where=is_new))
     expected = np.concatenate(shares).mean() + 1e-9
-    return np.array(min(np.log(answerer.is_new[asked[:, 2]].mean() / expected), 0), np.float32)
+    degree = answerer.facts.degree
+    is_sparse = (degree > 0) & (degree <= max(np.quantile(degree[degree > 0], _SPARSE_SHARE), 1))
+    as_if_sparse = (is_sparse[asked[:, 2]].sum() + 1) / is_sparse.sum() * answerer.is_new.sum()
+    allowed = min(answerer.is_new[asked[:, 2]].sum(), as_if_sparse) / len(asked)
+    return np.array(min(np.log(allowed / expected), 0), np.float32)
 
 
 def gather(
@@ -152,9 +162,9 @@ def _batches(exercise: Exercise, known: Facts) -> Iterator[tuple[list[str], netw
 def calibration(exercises: Sequence[Exercise], known: Facts) -> Calibration | None:
     """Each query is ranked by a network that has not seen its first hidden answer, as a test query would be."""
     directions, samples = Directions.of(exercises[0].answerer.facts), []
-    for answerer, hidden in exercises:
+    for answerer, hidden, unlabelled in exercises:
         folds_of = functools.partial(_folds_of, Facts(hidden, known.entities, known.relations))
-        samples.append(suggestions.draw(answerer, directions, hidden, known, folds_of))
+        samples.append(suggestions.draw(answerer, directions, hidden, known, folds_of, unlabelled))
     return calibrating.fit(directions, samples)
 
 

@@ -5,18 +5,30 @@ from typing import NamedTuple
 import numpy as np
 
 _KNOTS, _RIDGE, _RELATION_RIDGE, _ROUNDS = (0.03, 0.2, 0.5, 0.8, 0.97), 0.75, 2.0, 25
+_CLEARLY_BETTER = 0.95
 
 
 class Sample(NamedTuple):
-    """Weighted examples. The last of the `[n, features]` inputs says whether the pair has a new entity."""
+    """Weighted examples. The last of the `[n, features]` inputs says whether the pair has a new entity.
+
+    Attributes:
+        unlabelled: for each fact like this example that `is_fact` marks, how many more it does not mark. The curve
+            that is fitted is the one that would hold if those were left out.
+    """
 
     inputs: np.ndarray
     relations: np.ndarray
     is_fact: np.ndarray
     weight: np.ndarray
+    unlabelled: np.ndarray
 
     def select(self, rows: np.ndarray) -> "Sample":
         return Sample(*(array[rows] for array in self))
+
+    def marked(self, logits: np.ndarray) -> np.ndarray:
+        """The chance that each example is marked as a fact, if these are its log odds among the labelled ones."""
+        chance = _probability(logits.astype(np.float64)).clip(1e-30, 1 - 1e-9)
+        return chance / (1 + self.unlabelled * chance)
 
 
 class Curve(NamedTuple):
@@ -49,7 +61,7 @@ class Curve(NamedTuple):
             return self
         logits, facts = self._logits(own.inputs, own.relations), own.weight[own.is_fact].sum()
         shifts = np.linspace(-5, 1, 61)
-        expected = np.array([own.weight @ _probability(logits + shift) for shift in shifts])
+        expected = np.array([own.weight @ own.marked(logits + shift) for shift in shifts])
         weights = self.weights.copy()
         weights[1, 0] += shifts[np.argmin(np.abs(expected - facts))]
         return self._replace(weights=weights)
@@ -77,15 +89,33 @@ def fit(sample: Sample, relations: int) -> Curve:
     has_newcomer = sample.inputs[:, -1] > 0
     start = np.zeros(_design(sample.inputs[:1], knots).shape[1])
     start[1:3] = 1
-    usual = for_newcomers = _regression(sample.select(~has_newcomer), knots, start, relations)
+    usual = for_newcomers = _best_regression(sample.select(~has_newcomer), knots, start, relations)
     if has_newcomer.any():
-        for_newcomers = _regression(sample.select(has_newcomer), knots, usual[0], relations)
-    weights, offsets = (np.stack(pair).astype(np.float32) for pair in zip(usual, for_newcomers, strict=True))
-    return Curve(knots, weights, offsets)
+        for_newcomers = _best_regression(sample.select(has_newcomer), knots, usual.weights, relations)
+    rows = usual, for_newcomers
+    return Curve(knots, *(np.array([row[part] for row in rows], np.float32) for part in range(2)))
 
 
-def _regression(sample: Sample, knots: np.ndarray, start: np.ndarray, relations: int) -> tuple[np.ndarray, np.ndarray]:
-    """Weights that are drawn towards `start`, and offsets. Newton's method takes turns between the two."""
+class _Regression(NamedTuple):
+    weights: np.ndarray
+    offsets: np.ndarray
+    cost: float
+
+
+def _best_regression(sample: Sample, knots: np.ndarray, start: np.ndarray, relations: int) -> _Regression:
+    """Unlabelled facts put a ceiling on how often an example is marked. A sample that breaks it has none.
+
+    That happens where test is unlike valid, as when it holds only the triples of new entities.
+    """
+    fitted = _regression(sample, knots, start, relations)
+    if not sample.unlabelled.any():
+        return fitted
+    plain = _regression(sample._replace(unlabelled=np.zeros_like(sample.unlabelled)), knots, start, relations)
+    return plain if plain.cost < _CLEARLY_BETTER * fitted.cost else fitted
+
+
+def _regression(sample: Sample, knots: np.ndarray, start: np.ndarray, relations: int) -> _Regression:
+    """Weights that are drawn towards `start`, and offsets. Fisher scoring takes turns between the two."""
     design, ridge = _design(sample.inputs, knots), np.full(len(start), _RIDGE)
     ridge[:3] = 0.05, 20, 20
     weights, offsets = start.copy(), np.zeros(relations)
@@ -94,23 +124,27 @@ def _regression(sample: Sample, knots: np.ndarray, start: np.ndarray, relations:
         return design @ weights.astype(np.float32) + offsets[sample.relations]
 
     def cost(weights: np.ndarray) -> float:
-        own = logits(weights)
-        return float(sample.weight @ (np.logaddexp(0, own) - sample.is_fact * own) + ridge @ (weights - start) ** 2 / 2)
+        marked = sample.marked(logits(weights))
+        likelihood = np.where(sample.is_fact, marked, 1 - marked)
+        return float(ridge @ (weights - start) ** 2 / 2 - sample.weight @ np.log(likelihood))
 
-    def slopes() -> tuple[np.ndarray, np.ndarray]:
-        estimate = _probability(logits(weights))
-        return sample.weight * (estimate - sample.is_fact), sample.weight * estimate * (1 - estimate)
+    def derivatives() -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of each example's cost by its logit, and the expected Hessian."""
+        marked = sample.marked(logits(weights))
+        false_share = (1 - (1 + sample.unlabelled) * marked) / (1 - marked)
+        weight = sample.weight * false_share
+        return weight * (marked - sample.is_fact), weight * false_share * marked * (1 - marked)
 
     for _ in range(_ROUNDS):
-        before, (slope, bend) = cost(weights), slopes()
-        weighed = design * np.sqrt(bend, dtype=np.float32)[:, None]
-        gradient = slope.astype(np.float32) @ design + ridge * (weights - start)
+        before, (gradient, hessian) = cost(weights), derivatives()
+        weighed = design * np.sqrt(hessian, dtype=np.float32)[:, None]
+        gradient = gradient.astype(np.float32) @ design + ridge * (weights - start)
         step = np.linalg.solve(weighed.T @ weighed + np.diag(ridge), gradient)
         while cost(weights - step) > before and np.abs(step).max() > 1e-6:
             step /= 2
         weights -= step
-        slope, bend = (np.bincount(sample.relations, part, relations) for part in slopes())
-        offsets -= ((slope + _RELATION_RIDGE * offsets) / (bend + _RELATION_RIDGE)).clip(-1, 1)
+        gradient, hessian = (np.bincount(sample.relations, part, relations) for part in derivatives())
+        offsets -= ((gradient + _RELATION_RIDGE * offsets) / (hessian + _RELATION_RIDGE)).clip(-1, 1)
         if abs(before - cost(weights)) <= 2e-4 * before:
             break
-    return weights, offsets
+    return _Regression(weights, offsets, cost(weights))

@@ -5,6 +5,7 @@ A validation triple is ranked by the network that never saw it.
 """
 
 import functools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -137,26 +138,41 @@ def fit(lists: Lists, examples: Examples, is_rehearsed: np.ndarray, relations: i
     rng, on_device = np.random.default_rng(seed), jax.device_put((lists, examples))
     held_batches = min(-(-np.sum(~is_rehearsed) // (FOLDS * _BATCH)), _HELD_BATCHES)
 
-    def trained(start: Weights, fold: int, used: np.ndarray, most_rounds: int) -> Weights:
-        """The averaged weights that did best on the network's own fold."""
+    def rounds_of(start: Weights, fold: int, used: np.ndarray, rounds: int) -> Iterator[tuple[Weights, float]]:
+        """After each round, the averaged weights and their loss on the network's own fold."""
         fitted, held = (np.flatnonzero(used & own) for own in (examples.fold != fold, examples.fold == fold))
         held = np.resize(rng.permutation(held), (held_batches, _BATCH))
-        rounds = int(np.clip(_EPOCHS * len(fitted) // (_BATCH * _STEPS_PER_ROUND), _LEAST_ROUNDS, most_rounds))
         draws = rounds * _STEPS_PER_ROUND * _BATCH
         order = np.concatenate([rng.permutation(fitted) for _ in range(-(-draws // len(fitted)))])[:draws]
         state = jax.tree.map(jnp.array, (start, _optimizer().init(start), start))
-        best, least, stale = start, np.inf, 0
         for batches in order.reshape(rounds, _STEPS_PER_ROUND, _BATCH):
             state, loss = _round(state, *on_device, batches, held)
-            stale += 1
-            if loss < least:
-                best, least, stale = jax.tree.map(np.array, state[2]), loss, 0
-            if stale == _PATIENCE:
-                break
-        return best
+            yield jax.tree.map(np.array, state[2]), float(loss)
 
-    sets = [[trained(_start(rng, lists, relations), fold, ~is_rehearsed, _MOST_ROUNDS) for fold in range(FOLDS)]]
+    def trained(starts: list[Weights], used: np.ndarray, most_rounds: int) -> list[Weights]:
+        rounds = _EPOCHS * used.sum() * (FOLDS - 1) // (FOLDS * _BATCH * _STEPS_PER_ROUND)
+        rounds = int(np.clip(rounds, _LEAST_ROUNDS, most_rounds))
+        runs = [rounds_of(start, fold, used, rounds) for fold, start in enumerate(starts)]
+        return stopped_early(zip(*runs, strict=True))
+
+    sets = [trained([_start(rng, lists, relations) for _ in range(FOLDS)], ~is_rehearsed, _MOST_ROUNDS)]
     if is_rehearsed.any():
-        everything = np.ones(len(is_rehearsed), bool)
-        sets.append([trained(start, fold, everything, _LEAST_ROUNDS) for fold, start in enumerate(sets[0])])
+        sets.append(trained(sets[0], np.ones(len(is_rehearsed), bool), _LEAST_ROUNDS))
     return [jax.tree.map(lambda *arrays: np.stack(arrays), *networks) for networks in sets]
+
+
+def stopped_early(rounds: Iterable[Sequence[tuple[Weights, float]]]) -> list[Weights]:
+    """Each fold's weights from the round in which the other folds' networks did best on their own folds.
+
+    A network that was picked by its own fold would look better on that fold than it is.
+    """
+    best, least, stale = [dict[str, Any]()] * FOLDS, np.full(FOLDS, np.inf), np.zeros(FOLDS, int)
+    for results in rounds:
+        for fold in np.flatnonzero(stale < _PATIENCE).tolist():
+            loss = sum(own for other, (_, own) in enumerate(results) if other != fold)
+            stale[fold] += 1
+            if loss < least[fold]:
+                best[fold], least[fold], stale[fold] = results[fold][0], loss, 0
+        if stale.min() == _PATIENCE:
+            break
+    return best

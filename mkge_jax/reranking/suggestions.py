@@ -24,11 +24,15 @@ _TOP, _PROBABLE, _STRIDE = 4, np.log(0.01), 16
 
 
 class Suggestions(NamedTuple):
-    """What each suggestion's confidence rests on, whether it is a hidden fact, and for how many it stands."""
+    """What each suggestion's confidence rests on, whether it is a hidden fact, and for how many it stands.
+
+    `unlabelled` is as in `logistic.Sample`.
+    """
 
     grounds: Grounds
     is_fact: np.ndarray
     weight: np.ndarray
+    unlabelled: np.ndarray
 
 
 def draw(
@@ -37,6 +41,7 @@ def draw(
     hidden: np.ndarray,
     known: Facts,
     folds_of: Callable[[Queries], np.ndarray | None] = lambda queries: None,
+    unlabelled: float = 0.0,
 ) -> Suggestions:
     """Suggestions to count against the `hidden` triples.
 
@@ -71,7 +76,8 @@ def draw(
         is_sure = is_fact | (rank < _TOP) | (ranking.features[VERDICT] > _PROBABLE)
         query, place = np.nonzero(is_suggestion & (is_sure | ((rank + rows[:, None]) % _STRIDE == 0)))
         weight = query_weight[rows[query]] * np.where(is_sure[query, place], 1, _STRIDE)
-        return Suggestions(confidence.grounds(answerer, ranking, query, place), is_fact[query, place], weight)
+        grounds = confidence.grounds(answerer, ranking, query, place)
+        return Suggestions(grounds, is_fact[query, place], weight, np.full(len(query), unlabelled))
 
     return parallel.joined(parallel.ordered(of_batch, answerer.batches(queries)))
 

@@ -85,9 +85,8 @@ class Fitting:
     ) -> tuple[Model, loop.Outcome]:
         """Trains, and gives the model with its one-step rules: all that `score_fn` needs."""
         config, graph = self.config, self._graph
-        validation = (
-            Validation(graph.valid, graph.triples, mesh, ranker) if config.eval_every and len(graph.valid) else None
-        )
+        is_validated = config.eval_every and len(graph.valid)
+        validation = Validation(graph.valid, stages.fitting_triples(graph), mesh, ranker) if is_validated else None
         # The host mines the rules while the step is compiled and the first epochs run.
         rules = parallel.meanwhile(self._rules)
         self.path_rules = parallel.meanwhile(lambda: self._path_rules(rules()[1]))

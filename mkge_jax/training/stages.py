@@ -22,6 +22,15 @@ from mkge_jax.rules.paths import PathRules
 from mkge_jax.training import rehearsal
 
 
+def fitting_triples(graph: Graph) -> np.ndarray:
+    """All the facts that a fit may read, as answers or as negatives to leave out. Of test it may know the size."""
+    return np.concatenate([graph.train, graph.valid])
+
+
+def fitting_facts(model: Model) -> Facts:
+    return Facts(fitting_triples(model.graph), len(model.entities), len(model.relations))
+
+
 def text_links(config: Config, graph: Graph, first_new: int = 0) -> np.ndarray:
     """The mentions, if the model has rules and reads text. `mentions.of` explains `first_new`."""
     if not config.evidence or "text" not in config.modalities:
@@ -39,7 +48,7 @@ def one_step_rules(config: Config, graph: Graph, text_links: np.ndarray) -> Evid
     evidence = Evidence(one_step.mine(found, graph.trained, config.evidence), found)
     if not config.trust_split:
         return evidence
-    return fitting.overruled(evidence, graph.valid, Facts(graph.triples, len(graph.entities), len(graph.relations)))
+    return fitting.overruled(evidence, graph.valid)
 
 
 def path_rules(graph: Graph, evidence: Evidence) -> PathRules:
@@ -51,7 +60,7 @@ def mined(model: Model, evidence: Evidence, ready: PathRules | None = None) -> S
     graph, trained = model.graph, model.graph.trained
     numbers, unconfirmed = model.number_table, np.zeros(len(evidence.rules.keys), np.float32)
     if not model.config.trust_split:
-        unconfirmed = fitting.unconfirmed(evidence, graph.valid, model.known_index)
+        unconfirmed = fitting.unconfirmed(evidence, graph.valid)
     return SecondStage(
         paths=ready or path_rules(graph, evidence),
         bases=model.stage.bases if model.stage else likeness.bases(model.likenesses, model.captions, trained),
@@ -83,25 +92,27 @@ def completed(model: Model, ready: PathRules | None = None) -> Model:
     is_validated = config.eval_every > 0 and len(graph.valid) > 0
     if not is_validated:
         return model.but(stage=stage)
-    exercises = [_exercise(model, stage, graph.valid)]
+    known, exercises = fitting_facts(model), [_exercise(model, stage, graph.valid, len(graph.test) / len(graph.valid))]
     if stage:
         if not exercises[0].answerer.has_many_newcomers(graph.valid) and (
             rehearsed := rehearsal.without_some_entities(model)
         ):
             without, hidden = rehearsed
-            exercises.append(_exercise(without, dataclasses.replace(stage, ridges=_ridges(without)), hidden))
-        stage = fitting.with_networks(stage, exercises, model.known_index, config.seed)
-        exercises = [fitting.Exercise(answerer.with_stage(stage), hidden) for answerer, hidden in exercises]
+            rehearsed_stage = dataclasses.replace(stage, ridges=_ridges(without))
+            exercises.append(_exercise(without, rehearsed_stage, hidden, len(graph.test) / len(graph.train)))
+        stage = fitting.with_networks(stage, exercises, known, config.seed)
+        exercises = [own._replace(answerer=own.answerer.with_stage(stage)) for own in exercises]
         if not stage.networks:
             log.info("There are too few valid triples to learn from, so vectors and rules count by fixed weights.")
-    calibration = fitting.calibration(exercises, model.known_index)
+    calibration = fitting.calibration(exercises, known)
     model = model.but(stage=stage, calibration=calibration)
     vars(model)["measured"] = exercises[0].answerer
     return model
 
 
-def _exercise(model: Model, stage: SecondStage | None, hidden: np.ndarray) -> fitting.Exercise:
-    return fitting.Exercise(Answerer(model.view("score_fn"), model.knowledge(model.graph.train, stage), stage), hidden)
+def _exercise(model: Model, stage: SecondStage | None, hidden: np.ndarray, unlabelled: float) -> fitting.Exercise:
+    answerer = Answerer(model.view("score_fn"), model.knowledge(model.graph.train, stage), stage)
+    return fitting.Exercise(answerer, hidden, unlabelled)
 
 
 def remined(model: Model) -> Model:

@@ -1,0 +1,54 @@
+"""Nothing that is fitted may know which triples are in test."""
+
+import dataclasses
+
+import helpers
+import numpy as np
+import pytest
+import safetensors.numpy
+
+import mkge_jax
+from mkge_jax.reranking import logistic, network
+
+
+def stored(graph, folder, **settings):
+    config = mkge_jax.configure(graph, dim=32, epochs=12, eval_every=4, **settings)
+    mkge_jax.save(mkge_jax.train(config, graph, split=None).model, folder)
+    return safetensors.numpy.load_file(folder / "model.safetensors")
+
+
+@pytest.mark.parametrize("trust_split", [False, True])
+def test_other_test_triples_change_no_fitted_array(tmp_path, trust_split):
+    """The graph has features, so that new entities are simulated, and a symmetric relation that valid lacks."""
+    (rows, entities), rng = helpers.catalogue(), np.random.default_rng(0)
+    features = {} if trust_split else {"text_features": {label: rng.normal(size=8) for label in entities}}
+    graph = mkge_jax.load_graph(rows)
+    splits = {split: sorted(helpers.labelled(graph, split)) for split in ("train", "valid", "test")}
+    couples = [(f"item{2 * number}", "spouse", f"item{2 * number + 1}") for number in range(100)]
+    splits["train"] += couples + [couple[::-1] for couple in couples[:80]]
+    splits["test"] += [couple[::-1] for couple in couples[80:]]
+    graph = mkge_jax.load_graph(splits, entities=entities, **features)
+    other_test = helpers.random_triples(rng, 2 * len(graph.test), len(graph.entities), len(graph.relations))
+    other = dataclasses.replace(graph, test=other_test[: len(graph.test)])
+
+    first, second = (stored(own, tmp_path, trust_split=trust_split) for own in (graph, other))
+    assert {"stage/networks/first", "calibration/weights"} <= first.keys() == second.keys()
+    assert [name for name in first if not np.array_equal(first[name], second[name])] == ["splits/test"]
+
+
+def test_a_network_is_not_picked_by_its_own_fold():
+    """Fold 0 does best in round 0, and so much better that the sum would pick it. The others do best in round 2."""
+    losses = [[0, 3, 3, 3], [9, 2, 2, 2], [9, 1, 1, 1], [9, 2, 2, 2], [9, 3, 3, 3]]
+    rounds = [[(number, loss) for loss in own] for number, own in enumerate(losses)]
+    assert network.stopped_early(rounds) == [2, 0, 0, 0]
+
+
+@pytest.mark.parametrize("assumed, real", [(0, 0), (1, 1), (3, 3), (3, 0)])
+def test_confidence_allows_for_the_number_of_test_triples_that_look_false(assumed, real):
+    rng = np.random.default_rng(0)
+    logits = rng.uniform(-5, 4, 40_000)
+    odds = np.exp(logits)
+    is_marked = rng.random(len(logits)) < odds / (1 + (1 + real) * odds)
+    inputs, relations = np.pad(logits[:, None], ((0, 0), (0, 2))).astype(np.float32), np.zeros(len(logits), int)
+    sample = logistic.Sample(inputs, relations, is_marked, np.ones(len(logits)), np.full(len(logits), assumed))
+    assert np.abs(logistic.fit(sample, 1)(inputs, relations) - odds / (1 + odds)).mean() < 0.02
