@@ -5,7 +5,6 @@ import importlib
 import os
 import sys
 
-from mkge_jax import backend
 from mkge_jax.cli import options
 from mkge_jax.errors import UserError
 
@@ -41,14 +40,9 @@ def run(arguments: list[str]) -> int:
     runtime.quieten()
     try:
         name, given = parsing.parse(arguments)
-        if name != "inspect":
-            runtime.keep_freed_memory(in_one_pool=name == "serve")
-            if runtime.needs_jax(name, given):
-                runtime.start_jax(given)
-            else:
-                backend.use_numpy()
-        getattr(importlib.import_module(f"mkge_jax.cli.{_MODULES.get(name, 'training')}"), name)(given)
-        sys.stdout.flush()
+        with runtime.prepared(name, given):
+            getattr(importlib.import_module(f"mkge_jax.cli.{_MODULES.get(name, 'training')}"), name)(given)
+            sys.stdout.flush()
         return 0
     except BrokenPipeError:  # The reader, such as `head`, has seen enough.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -6,6 +6,7 @@ import os
 import socket
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +137,18 @@ def two_hosts():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return [f"--coordinator=127.0.0.1:{probe.getsockname()[1]}", "--process_count=2"]
+
+
+def on_two_hosts(script, *arguments, statuses=(0, 0), **options):
+    """Runs Python source in two processes that are given the flags to join each other. Returns what each printed."""
+    command = [sys.executable, "-c", textwrap.dedent(script), *map(str, arguments), *two_hosts()]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    processes = [subprocess.Popen([*command, f"--process_id={number}"], **pipes, **options) for number in (0, 1)]
+    try:
+        return [finish(process, status) for process, status in zip(processes, statuses, strict=True)]
+    finally:
+        for process in processes:
+            process.kill()
 
 
 def finish(process, status=0):

@@ -3,9 +3,6 @@
 import errno
 import json
 import os
-import subprocess
-import sys
-import textwrap
 
 import helpers
 import jax
@@ -111,12 +108,18 @@ _HOST = """
     import json, sys
     import jax, numpy as np
     from etils import epath
+    from jax._src.lib import xla_client
     from mkge_jax import sharding
     from mkge_jax.cli import parsing, runtime
     from mkge_jax.errors import UserError
     from mkge_jax.training import checkpoint
 
+    def as_on_a_pod(*arguments, node_id, make=xla_client.make_cpu_client, **options):
+        return make(*arguments, node_id=1 - node_id, **options)
+
+    xla_client.make_cpu_client = as_on_a_pod
     runtime.start_jax(parsing.parse(sys.argv[2:])[1])
+    assert jax.process_index() != checkpoint.ocp.multihost.process_index()
     folder, load, results = epath.Path(sys.argv[1]), checkpoint.ocp.load, []
     tree = sharding.place({"table": np.arange(8, dtype=np.float32)}, sharding.make_mesh(), sharding.ROWS)
     for position in (4, 8):
@@ -138,12 +141,6 @@ _HOST = """
 
 
 def test_hosts_resume_from_the_same_checkpoint_or_not_at_all(tmp_path):
-    command = [sys.executable, "-c", textwrap.dedent(_HOST), tmp_path, *helpers.two_hosts()]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    hosts = [subprocess.Popen([*command, f"--process_id={number}"], **pipes) for number in (0, 1)]
-    try:
-        for host in hosts:
-            assert json.loads(helpers.finish(host)[0].splitlines()[-1]) == [8, 4, "stopped", "stopped"]
-    finally:
-        for host in hosts:
-            host.kill()
+    """A TPU pod numbers its processes by their place in it, and Orbax by the ids with which they joined."""
+    for out, _ in helpers.on_two_hosts(_HOST, tmp_path):
+        assert json.loads(out.splitlines()[-1]) == [8, 4, "stopped", "stopped"]

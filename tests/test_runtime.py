@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -16,6 +17,8 @@ from jax._src import xla_bridge
 from mkge_jax import files
 from mkge_jax.cli import runtime
 from mkge_jax.cli.parsing import Given
+
+_ON_DEMAND = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
 
 
 @pytest.fixture
@@ -47,11 +50,41 @@ def test_a_back_end_that_cannot_start_is_a_message(shop, tmp_path):
 )
 def test_several_hosts_listen_where_others_reach_them_and_share_no_cache(coordinator, listening, monkeypatch, settings):
     calls = []
+    monkeypatch.setenv("XLA_FLAGS", "--mine")
     monkeypatch.setattr(jax.distributed, "initialize", lambda *_, **options: calls.append(options | settings))
     monkeypatch.setattr(jax, "process_count", lambda: 2)
     runtime.start_jax(Given(coordinator=coordinator, process_count=2, process_id=0))
     assert calls[0]["coordinator_bind_address"] == listening and calls[0]["jax_enable_preemption_service"] is False
     assert settings["jax_enable_compilation_cache"] is False
+    assert os.environ["XLA_FLAGS"] == "--xla_cpu_collective_timeout_seconds=604800 --mine"
+
+
+@pytest.mark.parametrize(
+    ("command", "has_tpu", "before", "after"),
+    [
+        ("train", True, {}, {}),
+        ("update", True, {}, _ON_DEMAND),
+        ("add", False, {}, _ON_DEMAND),
+        ("serve", False, {}, _ON_DEMAND),
+        ("serve", True, {}, _ON_DEMAND | {"JAX_PLATFORMS": "cpu"}),
+        ("serve", True, *[{"XLA_PYTHON_CLIENT_PREALLOCATE": "true", "JAX_PLATFORMS": "tpu"}] * 2),
+    ],
+)
+def test_a_server_and_an_update_fit_on_one_accelerator(command, has_tpu, before, after, monkeypatch):
+    at_start = []
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "environ", dict(before))
+        patch.setattr(runtime.importlib.util, "find_spec", lambda name: has_tpu and name == "libtpu")
+        patch.setattr(runtime, "keep_freed_memory", lambda in_one_pool: None)
+        patch.setattr(runtime, "start_jax", lambda given: at_start.append(dict(os.environ)))
+        with runtime.prepared(command, Given()):
+            assert at_start == [after]
+
+
+def test_ci_compiles_with_the_cuda_that_users_install():
+    installed = re.findall(r"^cuda = jax\[cuda(\d+)\]", (helpers.ROOT / "setup.cfg").read_text(), re.MULTILINE)
+    compiled = re.findall(r"(?:jax-cuda|nvcc==)(\d+)", (helpers.ROOT / ".ci/run").read_text())
+    assert len(installed) == 1 and set(compiled) == set(installed)
 
 
 def test_a_coordinator_needs_a_port(mkge):

@@ -1,7 +1,9 @@
 """Process-wide settings, which the command line may make and the library may not."""
 
 import collections
+import contextlib
 import ctypes
+import importlib.util
 import ipaddress
 import logging
 import math
@@ -9,7 +11,9 @@ import os
 import platform
 import sys
 import warnings
+from collections.abc import Iterator
 
+from mkge_jax import backend
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
 from mkge_jax.progress import log
@@ -19,6 +23,8 @@ _ALLOCATOR = {-1: 2**28, -2: 2**26, -3: 2**25}
 _ARENA_MAX = -8
 _SHORT_LIST = 32
 """Each answer may take a query of its own, for its confidence."""
+_BATCH_JOBS = ("train", "evaluate", "features", "reproduce", "tune")
+"""The commands that may have a GPU to themselves. The others are run beside a server."""
 
 
 class _AboveBars(logging.Handler):
@@ -46,6 +52,23 @@ def quieten() -> None:
     log.setLevel(logging.INFO)
 
 
+@contextlib.contextmanager
+def prepared(command: str, given: Given) -> Iterator[None]:
+    """Sets the process up for a command. On several hosts, none leaves before the command has ended on all."""
+    with contextlib.ExitStack() as stack:
+        if command != "inspect":
+            keep_freed_memory(in_one_pool=command == "serve")
+            if needs_jax(command, given):
+                share_accelerator(command)
+                start_jax(given)
+                from mkge_jax import hosts
+
+                stack.enter_context(hosts.together())
+            else:
+                backend.use_numpy()
+        yield
+
+
 def keep_freed_memory(in_one_pool: bool = False) -> None:
     """By default glibc returns large arrays to the system, and clearing their pages again can outlast the work.
 
@@ -69,6 +92,18 @@ def needs_jax(command: str, given: Given) -> bool:
     return not asks_for_entity or bool(is_new) or given.get("top_k", 0) > _SHORT_LIST
 
 
+def share_accelerator(command: str) -> None:
+    """Lets `update` and other commands run beside `serve`. It must come before JAX is imported.
+
+    By default each process takes 75% of a GPU's memory as it starts. A TPU admits only one process, so the
+    server leaves it alone. The user's own values of both variables win.
+    """
+    if command not in _BATCH_JOBS:
+        os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    if command == "serve" and (importlib.util.find_spec("libtpu") or "TPU_LIBRARY_PATH" in os.environ):
+        os.environ.setdefault("JAX_PLATFORMS", "cpu")
+
+
 def start_jax(given: Given) -> None:
     """Joins other hosts if asked to, turns on the compilation cache, and names the devices."""
     import jax
@@ -89,9 +124,14 @@ def start_jax(given: Given) -> None:
 def _join_hosts(given: Given) -> None:
     import jax
 
+    from mkge_jax import hosts
+
     joining = given.only("coordinator", "process_count", "process_id")
     if not joining and not given.get("distributed"):
         return
+    # A collective between CPUs gives up after 30 minutes. The user's own flags come later, and so win.
+    patience = f"--xla_cpu_collective_timeout_seconds={hosts.PATIENCE_SECONDS}"
+    os.environ["XLA_FLAGS"] = f"{patience} {os.environ.get('XLA_FLAGS', '')}"
     # That service would take SIGTERM for itself. The training loop saves on it, and elsewhere it ends the process.
     jax.config.update("jax_enable_preemption_service", False)
     if not joining:

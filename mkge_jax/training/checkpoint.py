@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from etils import epath
 from orbax.checkpoint import v1 as ocp
 
-from mkge_jax import files, sharding
+from mkge_jax import files, hosts, sharding
 from mkge_jax.errors import UserError
 from mkge_jax.progress import log
 
@@ -56,8 +56,9 @@ def _load(path: epath.Path, target: Any) -> tuple[Any, dict[str, Any]]:
     """This host's part of the arrays, and the metadata. It waits for no other host, since any of them may fail."""
     context = ocp.Context()
     context.array.loading.enable_padding_and_truncation = True
-    context.multiprocessing.active_processes = {jax.process_index()}
-    context.multiprocessing.primary_host = jax.process_index()
+    process = ocp.multihost.process_index()  # On a TPU pod this often differs from `jax.process_index()`.
+    context.multiprocessing.active_processes = {process}
+    context.multiprocessing.primary_host = process
     with context:
         metadata = ocp.metadata(path).custom_metadata
         if metadata["format"] > FORMAT:
@@ -91,8 +92,11 @@ class Checkpoints:
         """Older checkpoints go only after this one is complete."""
         path = self._folder / str(position)
         metadata = {"format": FORMAT, "checksum": int(_checksum(tree)), "notes": notes}
+        context = ocp.Context()
+        context.asynchronous.timeout_secs = hosts.PATIENCE_SECONDS  # Each host waits for the others' writes.
         try:
-            ocp.save(path, _by_path(tree), overwrite=True, custom_metadata=metadata)
+            with context:
+                ocp.save(path, _by_path(tree), overwrite=True, custom_metadata=metadata)
         except (OSError, ValueError) as error:  # TensorStore reports a full disk as a ValueError.
             reason = "the disk is full" if "No space left" in str(error) else str(error)[:300]
             raise UserError(
