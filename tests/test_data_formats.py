@@ -2,6 +2,7 @@
 
 import csv
 import datetime
+import decimal
 import json
 import uuid
 
@@ -17,6 +18,8 @@ from test_reading import FACTS, TSV, read, text, write
 
 from mkge_jax import Entity, UserError, load_graph
 from mkge_jax.io import tables
+from mkge_jax.io.formats.text import MAX_LINE
+from mkge_jax.io.sources import load_changes
 
 HEADS, RELATIONS, TAILS = map(list, zip(*FACTS, strict=True))
 COLUMNS = {"tail": TAILS, "relation": RELATIONS, "head": HEADS}
@@ -109,13 +112,48 @@ def test_rdf_literals_describe_their_subject(tmp_path, name):
     graph = read(tmp_path, name, TURTLE)
     rex = graph.entities.index("http://zoo.test/rex")
     assert graph.texts[rex] == "Rex: A dog" and numbers(graph) == {graph.entities[rex]: {"mass": 1.234, "born": 2021}}
-    assert {label.removeprefix("http://zoo.test/") for label in graph.entities} == {
-        "rex",
-        "tom",
-        "bird",
-        "brown",
-        "_:zoo-1",
-    }
+    named = {label.removeprefix("http://zoo.test/") for label in graph.entities if not label.startswith("_:")}
+    assert named == {"rex", "tom", "bird", "brown"} and len(graph.entities) == 5
+
+
+@pytest.mark.parametrize(
+    "pattern", ["<{0}> <at> [ <in> [ <town> <{1}> ] ] .\n", "<{0}> <at> _:a . _:a <in> _:b . _:b <town> <{1}> .\n"]
+)
+def test_blank_nodes_of_different_files_are_different(tmp_path, pattern):
+    first, second = pattern.format("ann", "northby"), pattern.format("bob", "northby")
+    graph = load_graph(write(tmp_path, train__ttl=first, test__ttl=second), holdout=0)
+    assert len(graph.entities) == 7
+
+    def update(content):
+        return load_changes(write(tmp_path, train__ttl=content) / "train.ttl", graph.entities, graph.relations)
+
+    assert len(set(update(pattern.format("ann", "southby")).entities) - set(graph.entities)) == 3
+    assert labelled(update("<cy> <at> <home> .\n" + first)) == labelled(graph, "train") | {("cy", "at", "home")}
+
+
+def test_blank_nodes_that_look_alike_stay_apart(tmp_path):
+    assert len(read(tmp_path, "g.ttl", "<ann> <has> [], [] .").entities) == 3
+
+
+def test_decimal_ids_are_whole_numbers():
+    ids = pa.array(map(decimal.Decimal, ["0", "70", "1" * 25]), pa.decimal128(38, 9))
+    table = pa.table({"head": ids, "relation": ["r"] * 3, "tail": ["x"] * 3})
+    for data in (table, table.to_pylist()):
+        assert load_graph(data, holdout=0).entities == ["0", "70", "1" * 25, "x"]
+
+
+@pytest.mark.parametrize("kind", [pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())])
+def test_text_that_is_too_much_for_one_chunk_is_kept(monkeypatch, kind):
+    monkeypatch.setattr("mkge_jax.io.formats.table._CHUNK_BYTES", 16)
+    cells = ["barks loudly", None, "purrs all day long", "squeaks"]
+    column = tables.read(pa.table({"id": list("abcd"), "text": pa.array(cells, kind)}), width=1).column(1)
+    assert column.to_pylist() == [cell or "" for cell in cells] and column.num_chunks > 1
+
+
+def test_json_may_be_one_long_line(tmp_path):
+    facts = [(f"'{i}", "r" * 1000, f"{i + 1}'") for i in range(4100)]
+    content = json.dumps([dict(zip(("head", "relation", "tail"), fact, strict=True)) for fact in facts])
+    assert len(content) > MAX_LINE and labelled(read(tmp_path, "g.json", content)) == set(facts)
 
 
 @pytest.mark.parametrize("description", ["barks\nloudly", 'a 12" dog', "barks\tloudly", 'says "woof"\r\nand\tmore'])

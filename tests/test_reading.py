@@ -96,9 +96,11 @@ def test_parquet(tmp_path):
 
 def test_ntriples_literals_and_blank_nodes(tmp_path):
     content = '<http://a.org/x#1> <http://a.org/p> "caf\\u00e9 \\"au\\" lait"@fr .\n_:b1 <http://a.org/p> "1"^^<http://a.org/int>.\n'
-    assert labelled(read(tmp_path, "g.nt", content)) == {
+    graph = read(tmp_path, "g.nt", content)
+    assert graph.entities[1].startswith("_:")
+    assert labelled(graph) == {
         ("http://a.org/x#1", "http://a.org/p", 'café "au" lait'),
-        ("_:b1", "http://a.org/p", "1"),
+        (graph.entities[1], "http://a.org/p", "1"),
     }
 
 

@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from mkge_jax.errors import UserError
 from mkge_jax.io.formats import text
-from mkge_jax.io.formats.table import Table
+from mkge_jax.io.formats.table import Table, text_column
 
 _SAMPLE_LINES = 200
 _PREFERENCE = " |,;"
@@ -176,12 +176,5 @@ def _interleaved(first: Table, second: Table) -> Table:
     columns = []
     for place in range(max(len(first.columns), len(second.columns))):
         both = pa.chunked_array(first.column(place).chunks + second.column(place).chunks, pa.string())
-        columns.append(_in_order(both, order))
+        columns.append(text_column(both.cast(pa.large_string()).take(order)))
     return Table(first.source, columns, lines[order], widths[order])
-
-
-def _in_order(column: pa.ChunkedArray, order: np.ndarray) -> pa.ChunkedArray:
-    """`take`, for a column that may hold more than the 2 GB of one Arrow string array."""
-    whole = column.cast(pa.large_string()).combine_chunks()
-    parts = np.array_split(order, column.nbytes // 2**28 + 1)
-    return pa.chunked_array([whole.take(part).cast(pa.string()) for part in parts], pa.string())

@@ -1,6 +1,7 @@
 """Turtle, TriG, N-Triples and N-Quads. IRIs lose their angle brackets, and named graphs are merged."""
 
 import collections
+import hashlib
 import itertools
 import re
 from collections.abc import Iterator
@@ -16,7 +17,6 @@ SUFFIXES = {".nt": "N-Triples", ".nq": "N-Quads", ".ttl": "Turtle", ".trig": "Tr
 
 _STATEMENT = re.compile(r'\s*(<[^<>]*>|_:\S+)\s*<[^<>]*>\s*(<|"|_:).*\.\s*(#.*)?\s*')
 _DIRECTIVE = re.compile(r"\s*(@prefix|@base|PREFIX|BASE)\s+(\S*:\s*)?<")
-_RANDOM_NAME = re.compile("[0-9a-f]{24,32}")
 _XSD = "http://www.w3.org/2001/XMLSchema#"
 _NUMBER_TYPE = re.compile(r"decimal|float|double|(unsigned)?(int|long|short|byte)|\w*integer|gYear", re.I)
 _DATE_TYPES = ("date", "dateTime", "dateTimeStamp", "gYearMonth")
@@ -107,28 +107,55 @@ def _statements(path: Path, syntax: str) -> Iterator[tuple[str, str, str, Any]]:
 
     formats = pyoxigraph.RdfFormat
     is_turtle = syntax in ("Turtle", "TriG")
-    anonymous: dict[str, str] = {}
 
     def label(term: Any) -> str:
-        if isinstance(term, pyoxigraph.BlankNode):
-            # The parser names each `[]` at random, but a graph must be the same on every reading.
-            if is_turtle and _RANDOM_NAME.fullmatch(term.value):
-                return anonymous.setdefault(term.value, f"_:{text.stem_and_suffix(path)[0]}-{len(anonymous) + 1}")
-            return f"_:{term.value}"
         return f"<< {term} >>" if isinstance(term, pyoxigraph.Triple) else term.value
 
     try:
         # Each of these two syntaxes includes its simpler kin. Leniency admits relative IRIs, which are common.
-        for quad in pyoxigraph.parse(text.content(path), formats.TRIG if is_turtle else formats.N_QUADS, lenient=True):
-            tail = quad.object
-            literal = tail if isinstance(tail, pyoxigraph.Literal) else None
-            yield label(quad.subject), quad.predicate.value, label(tail), literal
+        quads = list(pyoxigraph.parse(text.content(path), formats.TRIG if is_turtle else formats.N_QUADS, lenient=True))
     except SyntaxError as error:
         cause = error.msg.partition(": ")[2] or error.msg
         line = error.lineno or 1
         if cause.startswith("line jumps") and error.offset == 1:  # Noticed on the line after the short one.
             line -= 1
         raise UserError(f"{path}, line {line}: not {syntax}: {cause}.") from error
+    statements = [(quad.subject, quad.predicate, quad.object) for quad in quads]
+    blanks = _blank_labels(statements)
+    for head, predicate, tail in statements:
+        literal = tail if isinstance(tail, pyoxigraph.Literal) else None
+        yield blanks.get(head) or label(head), predicate.value, blanks.get(tail) or label(tail), literal
+
+
+def _blank_labels(statements: list[tuple[Any, Any, Any]]) -> dict[Any, str]:
+    """Names each blank node by a digest of all that is said about it, and about the blank nodes that it links to.
+
+    A file's own names, such as `_:b1`, mean nothing outside it. These are the same wherever the same is said.
+    """
+    from pyoxigraph import BlankNode
+
+    about = collections.defaultdict(list)
+    for statement in statements:
+        for end in statement[::2]:
+            if isinstance(end, BlankNode):
+                about[end].append(statement)
+    labels: dict[Any, str] = {}
+    copies: collections.Counter[str] = collections.Counter()
+    for first in about:
+        if first in labels:
+            continue
+        group, places, said = [first], {first: 0}, set()
+        for node in group:  # The group grows on the way.
+            for statement in about[node]:
+                for end in statement[::2]:
+                    if end in about and end not in places:
+                        places[end] = len(group)
+                        group.append(end)
+                said.add(" ".join(str(places.get(term, term)) for term in statement))
+        digest = hashlib.sha256("\n".join(sorted(said)).encode()).hexdigest()[:16]
+        labels |= {node: f"_:{digest}-{copies[digest] + place}" for node, place in places.items()}
+        copies[digest] += len(group)
+    return labels
 
 
 def _is_english(literal: Any) -> bool:

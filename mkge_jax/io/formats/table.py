@@ -13,8 +13,28 @@ from mkge_jax.errors import UserError
 SAMPLE_ROWS = 50_000
 """The rows by which a table's layout is judged."""
 
+_CHUNK_BYTES = 2**30
+
 Row = tuple[int, list[str]]
 """A line number, and the cells."""
+
+
+def text_column(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A column as Arrow strings, of which one chunk holds 2 GiB at most."""
+    chunks = []
+    for chunk in (cells if cells.type == pa.string() else cells.cast(pa.large_string())).chunks:
+        if chunk.get_total_buffer_size() <= _CHUNK_BYTES:
+            chunks.append(chunk)
+            continue
+        ends = np.cumsum(pc.binary_length(chunk).fill_null(0).to_numpy())
+        cuts = np.flatnonzero(np.diff(ends // _CHUNK_BYTES)) + 1
+        # A slice would keep its offsets, which may be too large, and `take` starts them anew.
+        chunks += [chunk.take(rows).cast(pa.string()) for rows in np.split(np.arange(len(chunk)), cuts)]
+    return pa.chunked_array([chunk.cast(pa.string()) for chunk in chunks], pa.string())
+
+
+def column_of(cells: Sequence[str]) -> pa.ChunkedArray:
+    return text_column(pa.chunked_array([cells], pa.large_string()))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -46,7 +66,7 @@ class Table:
     def of_rows(cls, source: str, rows: Sequence[Row]) -> "Table":
         widths = np.array([len(cells) for _, cells in rows], int)
         columns = [
-            pa.chunked_array([[cells[place] if place < len(cells) else "" for _, cells in rows]], pa.string())
+            column_of([cells[place] if place < len(cells) else "" for _, cells in rows])
             for place in range(widths.max(initial=0))
         ]
         return cls(source, columns, np.array([line for line, _ in rows], int), widths)
@@ -69,7 +89,7 @@ class Table:
 
     def with_column(self, place: int, cells: Sequence[str]) -> "Table":
         columns = list(self.columns)
-        columns[place] = pa.chunked_array([cells], pa.string())
+        columns[place] = column_of(cells)
         return dataclasses.replace(self, columns=columns)
 
     def filled(self, place: int) -> np.ndarray:

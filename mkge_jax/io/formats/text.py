@@ -55,6 +55,16 @@ def content(path: Path) -> bytes:
     return data
 
 
+def document(path: Path) -> str:
+    """The whole text of a format such as JSON, which may all be on one line."""
+    with opened(path, "rb") as file:
+        try:
+            return file.read().decode("utf-8-sig")
+        except UnicodeDecodeError as error:
+            line = error.object.count(b"\n", 0, error.start) + 1
+            raise UserError(f"{path}, line {line}: not UTF-8 text. Save the file as UTF-8.") from error
+
+
 def _is_sound(data: bytes) -> bool:
     step = MAX_LINE // 2
     if b"\0" in data or any(data.find(b"\n", at, at + step) < 0 for at in range(0, len(data) - step, step)):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import datetime
+import decimal
 import json
 import math
 import uuid
@@ -15,7 +16,7 @@ import pyarrow.compute as pc
 
 from mkge_jax.errors import UserError
 from mkge_jax.io.formats import text
-from mkge_jax.io.formats.table import Row, Table
+from mkge_jax.io.formats.table import Row, Table, column_of, text_column
 from mkge_jax.progress import some
 
 
@@ -31,7 +32,7 @@ def read_parquet(path: Path) -> Table:
 
 def read_json(path: Path) -> Table:
     """Reads rows that are objects or lists: one on each line, or all in one list, or each under its id."""
-    lines = text.content(path).decode().split("\n")
+    lines = text.document(path).split("\n")
     try:
         whole = json.loads("\n".join(lines))
     except ValueError as error:
@@ -143,8 +144,11 @@ def _names(names: list[str]) -> list[str] | None:
 def _column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
     kind = column.type
     if pa.types.is_dictionary(kind):
-        decoded = [_column_text(pa.chunked_array([c.dictionary])).take(c.indices) for c in column.chunks]
-        return pa.chunked_array([chunk for part in decoded for chunk in part.chunks], pa.string())
+        labels = [_column_text(pa.chunked_array([chunk.dictionary])).cast(pa.large_string()) for chunk in column.chunks]
+        decoded = [own.take(chunk.indices) for own, chunk in zip(labels, column.chunks, strict=True)]
+        return text_column(pa.chunked_array([chunk for part in decoded for chunk in part.chunks], pa.large_string()))
+    if pa.types.is_decimal(kind):  # Databases export whole ids as 7.000000000, and Arrow writes their 0 as 0E-9.
+        return pc.replace_substring_regex(column.cast(pa.string()), r"^(0)E-\d+$|\.0+$", r"\1")
     if pa.types.is_floating(kind):
         # Ids turn into floats in a frame that has gaps, and must not come back as 1.2e+10.
         wide = column.cast(pa.float64())
@@ -157,13 +161,14 @@ def _column_text(column: pa.ChunkedArray) -> pa.ChunkedArray:
         holds_numbers = pa.types.is_primitive(getattr(kind, "value_type", pa.string()))
         return _column_of([None] * len(column) if holds_numbers else column.to_pylist())
     try:
-        return column.cast(pa.string())
-    except pa.ArrowException:  # Pictures and nested records hold no labels.
+        cells = column if kind == pa.string() else column.cast(pa.large_string())
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):  # Pictures and nested records hold no labels.
         return _column_of([None] * len(column))
+    return text_column(cells)
 
 
 def _column_of(cells: Iterable[Any]) -> pa.ChunkedArray:
-    return pa.chunked_array([[_cell_text(cell) for cell in cells]], pa.string())
+    return column_of([_cell_text(cell) for cell in cells])
 
 
 def _from_records(source: str, records: Iterable[tuple[int, Any]]) -> Table:
@@ -180,7 +185,7 @@ def _from_records(source: str, records: Iterable[tuple[int, Any]]) -> Table:
             record = [record.get(name) for name in places]
         elif places or not isinstance(record, list | tuple):
             raise UserError(f"{source}, row {line}: expected the cells of a row, like the others, not {record!r:.80}.")
-        exact.update(place for place, cell in enumerate(record) if isinstance(cell, float))
+        exact.update(place for place, cell in enumerate(record) if isinstance(cell, float | decimal.Decimal))
         rows.append((line, [_cell_text(cell) for cell in record]))
     try:
         table = Table.of_rows(source, rows)
@@ -194,9 +199,9 @@ def _cell_text(cell: Any) -> str:
         return cell
     if isinstance(cell, np.generic | np.ndarray):
         cell = cell.tolist()
-    if cell is None or isinstance(cell, Mapping) or isinstance(cell, float) and math.isnan(cell):
+    if cell is None or isinstance(cell, Mapping) or isinstance(cell, float | decimal.Decimal) and math.isnan(cell):
         return ""
-    if isinstance(cell, float) and cell.is_integer():
+    if isinstance(cell, float | decimal.Decimal) and math.isfinite(cell) and cell == int(cell):
         return str(int(cell))
     if isinstance(cell, bool):
         return str(cell).lower()

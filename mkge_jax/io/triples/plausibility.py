@@ -32,6 +32,8 @@ def too_few(table: Table, row: int) -> UserError:
 
 def check_lines(table: Table) -> None:
     """Refuses lines that are wrapped as a whole, whose first and last labels would keep the marks."""
+    if not table.separator:
+        return
     rows = [[cell for cell in cells if cell] for _, cells in table.select(slice(_ROWS)).rows()]
     wrapped = [row for row in rows if _opens(row[0]) and row[-1].rstrip(",;.").endswith(_PAIRS[row[0][0]])]
     if len(wrapped) > len(rows) / 2:
@@ -50,7 +52,7 @@ def check_ends(table: Table, order: Order) -> None:
     """Refuses heads and tails that would be the same entities but for a mark, such as a `;` that ends each line."""
     top = table.select(slice(_ROWS))
     heads, tails = top.distinct(order.head), top.distinct(order.tail)
-    if heads & tails:
+    if heads & tails or not table.separator:
         return
     bare_heads = {label.strip(_PUNCTUATION): label for label in sorted(heads)}
     twins = [(bare_heads[bare], tail) for tail in sorted(tails) if (bare := tail.strip(_PUNCTUATION)) in bare_heads]
