@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from pathlib import Path
 
 import huggingface_hub
 import jax
@@ -16,7 +17,8 @@ from PIL import Image
 import mkge_jax
 from mkge_jax import UserError, files
 from mkge_jax.io import named, picture_decoding, picture_files
-from mkge_jax.pretrained import extraction, frozen, hub, identity, packing, store, torch_files
+from mkge_jax.pretrained import choice, extraction, frozen, hub, identity, packing, preprocessing, store, torch_files
+from mkge_jax.settings import EncoderSettings
 
 torch = pytest.importorskip("torch", reason="needs the `reference` extra")
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
@@ -242,6 +244,90 @@ def test_a_siglip_of_another_size_from_a_folder(tmp_path, monkeypatch):
     np.testing.assert_allclose(inputs.values, of_picture, atol=1e-3)
     inputs = extraction.text_features(TEXTS * 3, store.Store(tmp_path, identity.text_tower(encoder)))
     np.testing.assert_allclose(inputs.values, np.tile(of_texts, (3, 1)), atol=1e-3)
+
+
+@pytest.fixture
+def siglip_2(tmp_path):
+    """A small random model, with the settings that google/siglip2-base-patch16-224 publishes."""
+    import tokenizers
+    import transformers
+
+    sizes = {"hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 1, "num_attention_heads": 2}
+    config = transformers.SiglipConfig(
+        text_config=sizes | {"max_position_embeddings": 12, "vocab_size": 256_000},
+        vision_config=sizes | {"image_size": 30, "patch_size": 7},
+    )
+    torch.manual_seed(0)
+    folder = tmp_path / "model"
+    transformers.SiglipModel(config).save_pretrained(folder)
+    words = {"<pad>": 0, "<eos>": 1, "<unk>": 2, "hot": 3, "Hot": 4, "dog": 5}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "<unk>"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    tokenizer.post_processor = tokenizers.processors.TemplateProcessing("$A <eos>", special_tokens=[("<eos>", 1)])
+    tokenizer.save(str(folder / "tokenizer.json"))
+    settings = {"do_lower_case": True, "pad_token": "<pad>", "eos_token": "<eos>", "tokenizer_class": "GemmaTokenizer"}
+    (folder / "tokenizer_config.json").write_text(json.dumps(settings))
+    settings = {"image_processor_type": "SiglipImageProcessor", "size": {"height": 30, "width": 30}, "resample": 2}
+    (folder / "preprocessor_config.json").write_text(json.dumps(settings))
+    return folder
+
+
+def test_siglip_2_follows_its_own_files_and_reuses_no_features_from_before(siglip_2, tmp_path, monkeypatch):
+    import transformers
+
+    model = transformers.AutoModel.from_pretrained(siglip_2)
+    pixels = transformers.AutoImageProcessor.from_pretrained(siglip_2, backend="pil")(picture(), return_tensors="pt")
+    with torch.no_grad():
+        outputs = model.vision_model(**pixels), model.text_model(torch.tensor([[3, 5, 1] + [0] * 9]))
+    picture().save(tmp_path / "a.png")
+    pictures = {0: [picture_files.from_file(tmp_path / "a.png")]}
+
+    def features(encoder):
+        of_picture = extraction.image_features(1, pictures, store.Store(tmp_path, encoder))[0]
+        of_text = extraction.text_features(["Hot dog"], store.Store(tmp_path, identity.text_tower(encoder)))
+        return of_picture.values, of_text.values
+
+    warnings = []
+    monkeypatch.setattr(frozen, "quickest_dtype", lambda: jnp.float32)
+    monkeypatch.setattr(frozen.log, "warning", lambda message, *_: warnings.append(message))
+    encoder = identity.resolve(str(siglip_2))
+    recorded = identity.Identity.from_json({"name": "folder", "version": encoder.version, "location": str(siglip_2)})
+    for before, now, output in zip(features(recorded), features(encoder), outputs, strict=True):
+        np.testing.assert_allclose(now, output.pooler_output.numpy(), atol=1e-4)
+        assert np.abs(before - now).max() > 1e-3
+    assert len(warnings) == 2 and "Train it again" in warnings[0]
+    assert identity.Identity.from_json(encoder.to_json()) == encoder != recorded
+    assert choice.image_encoder(EncoderSettings(), recorded) == encoder  # So the workdir refuses to resume.
+    (siglip_2 / "tokenizer_config.json").unlink()
+    with pytest.raises(UserError, match="SigLIP 2, and needs"):
+        identity.resolve(str(siglip_2))
+
+
+def test_a_dinov2_follows_its_own_files_or_is_refused(tmp_path):
+    import transformers
+
+    sizes = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "image_size": 70}
+    torch.manual_seed(0)
+    model = transformers.Dinov2Model(transformers.Dinov2Config(initializer_range=0.2, **sizes)).eval()
+    model.save_pretrained(tmp_path)
+    settings = {"image_processor_type": "BitImageProcessor", "resample": 2, "image_mean": 0.3, "image_std": [1, 2, 3]}
+    settings |= {"size": {"shortest_edge": 50}, "crop_size": {"height": 42, "width": 42}, "rescale_factor": 0.01}
+    (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings))
+    pixels = transformers.AutoImageProcessor.from_pretrained(tmp_path, backend="pil")(picture(), return_tensors="pt")
+    with torch.no_grad():
+        expected = model(**pixels).pooler_output.numpy()
+    np.testing.assert_allclose(encode_pictures(identity.resolve(str(tmp_path)), [picture()]), expected, atol=1e-3)
+    for key, value in (("do_center_crop", False), ("crop_size", {"height": 42, "width": 28}), ("size", 50)):
+        (tmp_path / "preprocessor_config.json").write_text(json.dumps(settings | {key: value}))
+        with pytest.raises(UserError, match=f"{key} = .* not supported"):
+            identity.resolve(str(tmp_path))
+
+
+@pytest.mark.parametrize("name", ["siglip", "dinov2"])
+def test_the_pinned_models_have_the_preprocessing_of_their_families(name):
+    pinned = identity.PINNED[name]
+    folder = huggingface_hub.snapshot_download(pinned.name, revision=pinned.version, allow_patterns="*config.json")
+    assert preprocessing.differences(name, lambda file: identity.read_json(Path(folder, file))) == ""
 
 
 def test_only_siglip_has_a_text_tower():

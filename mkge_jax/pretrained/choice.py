@@ -32,7 +32,7 @@ def image_encoder(settings: EncoderSettings, recorded: Identity | None) -> Ident
     if settings.image_weights:
         return identity.resolve("alexnet", settings.image_weights)
     if recorded and settings.image_encoder in ("", recorded.name):
-        return recorded
+        return identity.with_own_preprocessing(recorded)
     return identity.resolve(settings.image_encoder) if settings.image_encoder else None
 
 

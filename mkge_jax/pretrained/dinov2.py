@@ -12,7 +12,6 @@ from mkge_jax.pretrained import transformer
 from mkge_jax.pretrained.checkpoint import Checkpoint, Layer
 from mkge_jax.pretrained.transformer import Layout, Linear
 
-SIDE = 224
 _NAMES = {
     **{name: f"attention.attention.{name}" for name in ("query", "key", "value")},
     "expand": "mlp.fc1",
@@ -23,7 +22,7 @@ _SCALED = {"output": ("attention.output.dense", "layer_scale1"), "contract": ("m
 
 
 class Dinov2(nn.Module):
-    """Normalised `[batch, 224, 224, 3]` pixels to `[batch, width]`."""
+    """Normalised `[batch, side, side, 3]` pixels to `[batch, width]`."""
 
     layout: Layout
     patch: int
@@ -38,11 +37,11 @@ class Dinov2(nn.Module):
         return transformer.norm(transformer.blocks(x, None, layout, only=0)[:, 0], layout, "norm")
 
 
-def load(checkpoint: Checkpoint) -> tuple[Dinov2, dict[str, Any]]:
+def load(checkpoint: Checkpoint, side: int) -> tuple[Dinov2, dict[str, Any]]:
     config = checkpoint.config
     if checkpoint.family != "dinov2" or config.get("use_swiglu_ffn"):
         raise UserError(
-            f"{checkpoint.name} is neither a SigLIP nor a small, base or large DINOv2 model. "
+            f"{checkpoint.name} is neither a SigLIP of fixed resolution nor a small, base or large DINOv2 model. "
             "For another image encoder, bring its output with --image_features."
         )
     width, patch = config["hidden_size"], config["patch_size"]
@@ -56,7 +55,7 @@ def load(checkpoint: Checkpoint) -> tuple[Dinov2, dict[str, Any]]:
     )
     positions = checkpoint["embeddings.position_embeddings"][0]
     trained_grid = round((len(positions) - 1) ** 0.5)
-    resize = _bicubic(trained_grid, SIDE // patch)
+    resize = _bicubic(trained_grid, side // patch)
     grid = np.einsum(
         "ai,bj,ijd->abd", resize, resize, positions[1:].reshape(trained_grid, trained_grid, -1), optimize=True
     )

@@ -18,12 +18,13 @@ from PIL import Image
 from mkge_jax import hardware, parallel, sharding
 from mkge_jax.backend import placing
 from mkge_jax.errors import UserError
-from mkge_jax.pretrained import alexnet, bert, cropping, dinov2, identity, packing, siglip
+from mkge_jax.pretrained import alexnet, bert, cropping, dinov2, identity, packing, preprocessing, siglip
 from mkge_jax.pretrained.checkpoint import Checkpoint
 from mkge_jax.pretrained.identity import Identity
+from mkge_jax.pretrained.preprocessing import Preprocessing
 from mkge_jax.progress import log
 
-_IMAGENET_MEAN, _IMAGENET_STD = np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]], np.float32)
+_IMAGENET = Preprocessing()
 _BATCH_TOKENS = 1024
 _ACCELERATOR_FACTOR = 8
 """A batch on a GPU or TPU is this many times one on a CPU."""
@@ -43,11 +44,22 @@ def apply(module: nn.Module, params: Any, inputs: Any) -> jax.Array:
     return jnp.asarray(module.apply({"params": params}, inputs))
 
 
-def apply_to_pixels(module: nn.Module, params: Any, pixels: jax.Array) -> jax.Array:
+def apply_to_pixels(module: nn.Module, params: Any, pixels: jax.Array, steps: Preprocessing = _IMAGENET) -> jax.Array:
     """Features of `uint8` crops."""
-    if isinstance(module, siglip.PictureTower):
-        return apply(module, params, pixels / 127.5 - 1)
-    return apply(module, params, (pixels / 255.0 - _IMAGENET_MEAN) / _IMAGENET_STD)
+    mean, std = np.array([steps.mean, steps.std], np.float32)
+    return apply(module, params, (pixels / 255.0 - mean) / std)
+
+
+def _open(encoder: Identity, dtype: DTypeLike) -> tuple[Checkpoint, Preprocessing]:
+    """A stored model's new inputs are prepared as its old ones were, even where that was wrong."""
+    checkpoint = Checkpoint(identity.weights(encoder), encoder.location or encoder.name, dtype)
+    if encoder != identity.with_own_preprocessing(encoder, checkpoint.folder):
+        log.warning(
+            "This model was trained by a release that did not prepare the input of %s as its files ask. "
+            "Train it again from the data, in a new --workdir.",
+            checkpoint.name,
+        )
+    return checkpoint, preprocessing.of(checkpoint.family, encoder.preprocessing)
 
 
 def _devices() -> list[Any]:
@@ -94,20 +106,22 @@ class ImageEncoder:
     """
 
     def __init__(self, encoder: Identity, dtype: DTypeLike | None = None):
-        path, dtype = identity.weights(encoder), dtype or quickest_dtype()
+        dtype = dtype or quickest_dtype()
         module: nn.Module
         self.prepare: Callable[[Image.Image], np.ndarray]
         if encoder.name == "alexnet":
-            module, params = alexnet.AlexNet(), alexnet.load(path, dtype)
-            self.prepare, batch = cropping.for_alexnet, 32
-        elif (checkpoint := Checkpoint(path, encoder.location or encoder.name, dtype)).family == "siglip":
-            module, params = siglip.load_pictures(checkpoint)
-            side = checkpoint.config["vision_config"].get("image_size", 224)
-            self.prepare, batch = functools.partial(cropping.for_siglip, side=side), 4
+            module, params = alexnet.AlexNet(), alexnet.load(identity.weights(encoder), dtype)
+            self.prepare, steps, batch = cropping.for_alexnet, _IMAGENET, 32
         else:
-            module, params = dinov2.load(checkpoint)
-            self.prepare, batch = cropping.for_dinov2, 4
-        self._run = _Runner(functools.partial(apply_to_pixels, module), params)
+            (checkpoint, steps), batch = _open(encoder, dtype), 4
+            if checkpoint.family == "siglip":
+                module, params = siglip.load_pictures(checkpoint)
+                side = checkpoint.config["vision_config"].get("image_size", 224)
+                self.prepare = functools.partial(cropping.for_siglip, side=side, resample=steps.resample)
+            else:
+                module, params = dinov2.load(checkpoint, steps.crop)
+                self.prepare = functools.partial(cropping.for_dinov2, steps=steps)
+        self._run = _Runner(functools.partial(apply_to_pixels, module, steps=steps), params)
         self.batch_size = batch * self._run.scale
 
     def __call__(self, crops: Sequence[np.ndarray]) -> np.ndarray:
@@ -118,10 +132,9 @@ class TextEncoder:
     """One of the BERT family, or a SigLIP's text tower."""
 
     def __init__(self, encoder: Identity, dtype: DTypeLike | None = None):
-        folder = identity.weights(encoder)
-        checkpoint = Checkpoint(folder, encoder.location or encoder.name, dtype or quickest_dtype())
-        settings = checkpoint.json("sentence_bert_config.json")
-        self._prompt, self._lower = encoder.prompt, settings.get("do_lower_case", False)
+        checkpoint, steps = _open(encoder, dtype or quickest_dtype())
+        folder, settings = checkpoint.folder, checkpoint.json("sentence_bert_config.json")
+        self._prompt, self._lower = encoder.prompt, steps.lower_case or settings.get("do_lower_case", False)
         module: nn.Module
         if checkpoint.family == "siglip":
             module, params = siglip.load_text(checkpoint)
@@ -140,6 +153,9 @@ class TextEncoder:
             raise UserError(f"The encoder {checkpoint.name} needs a tokenizer.json.")
         self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
         self._tokenizer.no_padding()
+        self._pad_id = self._tokenizer.token_to_id(steps.pad_token) if steps.pad_token else None
+        if steps.pad_token and self._pad_id is None:
+            raise UserError(f"The tokenizer.json of {checkpoint.name} lacks its padding token, {steps.pad_token}.")
         self._tokenizer.enable_truncation(self._limit)
         self._run = _Runner(functools.partial(apply, module), params)
 
@@ -155,10 +171,14 @@ class TextEncoder:
         return max(_BATCH_TOKENS // length, 1) * self._run.scale
 
     def _padded(self, texts: list[list[int]]) -> Batches:
-        """A row for each text, filled up with the token that ends a text, as SigLIP was trained."""
+        """A row for each text, filled up as in training: with the padding token, or the one that ends a text."""
+
+        def row(ids: list[int]) -> list[int]:
+            return ids + (ids[-1:] if self._pad_id is None else [self._pad_id]) * (self._limit - len(ids))
+
         size = self._batch_size(self._limit)
         for start in range(0, len(texts), size):
-            rows = [ids + ids[-1:] * (self._limit - len(ids)) for ids in texts[start : start + size]]
+            rows = [row(ids) for ids in texts[start : start + size]]
             yield list(range(start, start + len(rows))), self._run(np.array(rows, np.int32), size)
 
     def _packed(self, texts: list[list[int]]) -> Batches:

@@ -10,9 +10,10 @@ import json
 from pathlib import Path
 
 from mkge_jax.errors import UserError
+from mkge_jax.pretrained.preprocessing import PICTURE_FILE, TOKENIZER_FILE
 
 MODEL_FILES = ["*.json", "model.safetensors"]
-_DECISIVE_FILES = {"dinov2": [], "siglip": ["tokenizer.json"]}
+_DECISIVE_FILES = {"dinov2": [PICTURE_FILE], "siglip": [PICTURE_FILE, "tokenizer.json", TOKENIZER_FILE]}
 _SENTENCE_FILES = [
     "tokenizer.json",
     "tokenizer_config.json",

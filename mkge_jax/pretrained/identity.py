@@ -11,7 +11,7 @@ from typing import Any
 
 from mkge_jax import files
 from mkge_jax.errors import UserError
-from mkge_jax.pretrained import hub
+from mkge_jax.pretrained import hub, preprocessing
 
 ALEXNET_URL = "https://download.pytorch.org/models/alexnet-owt-7be5be79.pth"
 ALEXNET_SHA256 = "7be5be791159472b1fbf3c69796f7cb30dca7ad8466c2df70058c37116cdee02"
@@ -33,6 +33,7 @@ class Identity:
         location: the local file or folder, if it was not downloaded.
         prompt: what is put before every text, such as e5's `query: `.
         tower: `text` for the text tower of a model that also encodes pictures.
+        preprocessing: how it prepares its input otherwise than its family, from `preprocessing.differences`.
         function: the user's own encoder. It is not stored, so an identity that was read back lacks it.
     """
 
@@ -42,9 +43,12 @@ class Identity:
     prompt: str = ""
     tower: str = ""
     function: EncoderFunction | None = dataclasses.field(default=None, compare=False, repr=False)
+    preprocessing: str = ""
 
     def __str__(self) -> str:
         model = f"the function {self.version}" if self.is_function else f"{self.name}@{self.version[:8]}"
+        if self.preprocessing:
+            model += " with its own preprocessing"
         return f"{model} with the prompt {self.prompt!r}" if self.prompt else model
 
     @property
@@ -57,14 +61,14 @@ class Identity:
         parts = [self.name.split("/")[-1], self.version[:12]]
         if self.tower:
             parts.append(self.tower)
-        if self.prompt:
-            parts.append(hashlib.sha256(self.prompt.encode()).hexdigest()[:8])
+        parts += [hashlib.sha256(text.encode()).hexdigest()[:8] for text in (self.prompt, self.preprocessing) if text]
         return re.sub(r"[^\w.-]+", "-", "-".join(parts))
 
     def to_json(self) -> dict[str, str]:
         """The record to store, which `json.dumps` accepts."""
         record = {"name": self.name, "version": self.version, "location": self.location}
-        return record | {name: value for name, value in (("prompt", self.prompt), ("tower", self.tower)) if value}
+        optional = {"prompt": self.prompt, "tower": self.tower, "preprocessing": self.preprocessing}
+        return record | {name: value for name, value in optional.items() if value}
 
     @classmethod
     def from_json(cls, record: Mapping[str, str]) -> "Identity":
@@ -75,6 +79,7 @@ class Identity:
             location=record.get("location", ""),
             prompt=record.get("prompt", ""),
             tower=record.get("tower", ""),
+            preprocessing=record.get("preprocessing", ""),
         )
 
 
@@ -104,19 +109,27 @@ def resolve(name: str | EncoderFunction, weights: str = "", prompt: str = "") ->
             return dataclasses.replace(pinned, prompt=prompt)
     folder = Path(name).expanduser().absolute()
     if folder.is_dir():
-        return Identity("folder", _digest(folder), str(folder), prompt or _default_prompt(folder))
-    folder = hub.snapshot(str(name), None)
-    return Identity(str(name), folder.name, prompt=prompt or _default_prompt(folder))
+        found = Identity("folder", _digest(folder), str(folder))
+    else:
+        folder = hub.snapshot(str(name), None)
+        found = Identity(str(name), folder.name)
+    return with_own_preprocessing(dataclasses.replace(found, prompt=prompt or _default_prompt(folder)), folder)
+
+
+def with_own_preprocessing(encoder: Identity, folder: Path | None = None) -> Identity:
+    """The encoder as its files describe it. A record from 0.2.0 or before may differ, since those did not read them."""
+    if not _is_unpinned_model(encoder):
+        return encoder
+    found = folder or weights(encoder)
+    own = preprocessing.differences(encoder.location or encoder.name, lambda file: read_json(found / file))
+    return dataclasses.replace(encoder, preprocessing=own)
 
 
 def text_tower(pictures: Identity) -> Identity | None:
     """The text encoder whose features share a space with this picture encoder's, if there is one."""
     if pictures == PINNED["siglip"]:
         return dataclasses.replace(pictures, tower="text")
-    has_a_folder = pictures.name == "folder" or "/" in pictures.name
-    if not has_a_folder or pictures == PINNED["dinov2"]:
-        return None
-    if read_json(weights(pictures) / "config.json").get("model_type") != "siglip":
+    if not _is_unpinned_model(pictures) or read_json(weights(pictures) / "config.json").get("model_type") != "siglip":
         return None
     return dataclasses.replace(pictures, tower="text")
 
@@ -141,6 +154,11 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes()) if path.exists() else {}
     except ValueError as error:
         raise UserError(f"{path} is not valid JSON ({error}). Fetch the encoder again.") from error
+
+
+def _is_unpinned_model(encoder: Identity) -> bool:
+    """Whether it has a model folder, whose files alone tell what it is."""
+    return (encoder.name == "folder" or "/" in encoder.name) and encoder not in PINNED.values()
 
 
 def _alexnet(weights: str) -> Identity:
