@@ -22,16 +22,17 @@ _NAMES = {
     "io.sources": ["load_graph"],
     "modalities.encoders": ["encode_text", "project_images"],
     "modalities.protocol": ["Modality"],
-    "model.storage": ["load", "save"],
+    "model.storage": ["load"],
     "model.trained": ["Model"],
     "pipeline": ["Result", "train"],
     "presets": ["configure"],
     "serving.answers": ["Answer", "Query"],
     "serving.export": ["export"],
-    "serving.growth": ["add_entities", "update"],
+    "serving.growth": ["add_entities"],
     "serving.newcomer": ["image_inputs", "text_inputs"],
     "serving.predictor": ["Predictor", "missing_facts", "neighbours", "predict", "predict_many"],
     "serving.search": ["Match", "search"],
+    "updating": ["save", "update"],
 }
 _HOMES = {name: module for module, names in _NAMES.items() for name in names}
 __all__ = sorted(_HOMES)

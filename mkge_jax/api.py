@@ -11,13 +11,14 @@ from mkge_jax.graph.inputs import Inputs
 from mkge_jax.io.sources import load_graph
 from mkge_jax.modalities.encoders import encode_text, project_images
 from mkge_jax.modalities.protocol import Modality
-from mkge_jax.model.storage import load, save
+from mkge_jax.model.storage import load
 from mkge_jax.model.trained import Model
 from mkge_jax.pipeline import Result, train
 from mkge_jax.presets import configure
 from mkge_jax.serving.answers import Answer, Query
 from mkge_jax.serving.export import export
-from mkge_jax.serving.growth import add_entities, update
+from mkge_jax.serving.growth import add_entities
 from mkge_jax.serving.newcomer import image_inputs, text_inputs
 from mkge_jax.serving.predictor import Predictor, missing_facts, neighbours, predict, predict_many
 from mkge_jax.serving.search import Match, search
+from mkge_jax.updating import save, update

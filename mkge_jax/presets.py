@@ -1,6 +1,7 @@
 """Settings for a graph: the defaults that follow its size and its modalities."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
 from mkge_jax.config import Config
@@ -46,21 +47,39 @@ def configure(graph: Graph, **settings: Any) -> Config:
         fitted: dict[str, Any] = {"modalities": [name for name in graph.modalities if name != "numeric"]}
     else:
         modalities = config.modalities if "modalities" in settings else graph.modalities
-        fitted = {"modalities": modalities} | _by_size(graph, dataclasses.replace(config, modalities=modalities))
+        config = dataclasses.replace(config, modalities=modalities)
+        has_encoders = any(catalogue.has_inputs(own, graph) for own in config.modalities if own != STRUCTURE)
+        fitted = _by_size(config, len(graph.train), has_encoders)
     config = dataclasses.replace(config, **{name: value for name, value in fitted.items() if name not in settings})
     if config.fusion == "terms" and STRUCTURE not in config.modalities and len(config.modalities) > 1:
         raise UserError("The paper's terms join text and images only through structure. Add it to --modalities.")
     return config
 
 
-def _by_size(graph: Graph, config: Config) -> dict[str, Any]:
-    triples = len(graph.train)
+def for_retraining(config: Config, trained_on: int, graph: Graph, more: Sequence[str]) -> Config:
+    """A model's settings for its grown graph, with `more` modalities.
+
+    Those that had the defaults for `trained_on` triples follow the new size, and all others stay.
+    """
+    larger = dataclasses.replace(config, modalities=(*config.modalities, *more), init_from="")
+    if config.preset == "paper":
+        return larger
+    had_encoders = config.modalities != (STRUCTURE,)
+    has_encoders = had_encoders or any(catalogue.has_inputs(name, graph) for name in more)
+    defaults = vars(Config(preset=config.preset))
+    then = defaults | _by_size(config, trained_on, had_encoders)
+    now = defaults | _by_size(larger, len(graph.train), has_encoders)
+    follow = [name for name in now if now[name] != then[name] == getattr(config, name)]
+    return dataclasses.replace(larger, **{name: now[name] for name in follow})
+
+
+def _by_size(config: Config, triples: int, has_encoders: bool) -> dict[str, Any]:
     if triples > 2_000_000:
         sized: dict[str, Any] = dict(_LARGE)
     else:
         batch = min(max(triples // 16, 16), 512)
         # Without encoders a step costs half as much, and there is more left to learn.
-        steps = 1400 if config.modalities == (STRUCTURE,) else 400
+        steps = 400 if has_encoders else 1400
         epochs = min(max(round(steps * batch / triples), 10 if triples < 80_000 else 8), 60)
         sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 4, 1)}
     # A small graph has few steps to learn in and overfits soon, so it gets larger steps and more regularising.

@@ -7,6 +7,8 @@ from test_misreading import false_rows
 from test_reading import FACTS, TSV, write
 
 from mkge_jax import Entity, UserError, load_graph
+from mkge_jax.graph.changes import without
+from mkge_jax.graph.resolving import resolved
 from mkge_jax.io.assemble import of_entities
 from mkge_jax.io.sources import load_changes
 
@@ -113,3 +115,70 @@ def test_a_graph_of_entities(tmp_path):
     graph = of_entities({"owl": Entity("Owl"), "fox": Entity("", "red", (picture,), "pest", {"legs": 4})})
     assert (graph.entities, graph.texts, graph.kinds) == (["owl", "fox"], ["Owl", "red"], ["", "pest"])
     assert numbers(graph) == {"fox": {"legs": 4}} and graph.pictures[1][0].read() == picture.read_bytes()
+
+
+SHOP = load_graph(
+    [("p1", "kept", "cool"), ("p2", "sold_in", "fruit"), ("/m/0_x", "kept", "cool")],
+    entities={
+        "p1": Entity("Banana", kind="food"),
+        "p2": Entity("Pear, conference pear"),
+        "cool": Entity("Cool"),
+        "t1": Entity("Twin"),
+        "t2": Entity("Twin"),
+    },
+    holdout=0,
+)
+
+
+def by_id(data, graph=SHOP, **options):
+    return resolved(load_changes(data, graph.entities, graph.relations, **options), graph)
+
+
+@pytest.mark.parametrize(
+    ("row", "fact"),
+    [
+        (("Banana", "kept", "Cool"), ("p1", "kept", "cool")),
+        (("conference pear", "Sold in", "FRUIT"), ("p2", "sold_in", "fruit")),
+    ],
+)
+def test_names_are_read_as_in_predict(row, fact):
+    assert labelled(by_id([row])) == {fact} == false_rows(by_id({"withdrawn": [row]}), "train")
+    with pytest.raises(UserError, match="as a fact and also as false"):
+        by_id({"train": [row], "withdrawn": [fact]})
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ("Bananna,kept,cool", "no entity 'Bananna'. Close matches:\n  p1"),
+        ("p1,kpet,cool", "no relation 'kpet'"),
+        ("Twin,kept,cool", "names 2 entity ids"),
+    ],
+)
+def test_a_withdrawal_creates_nothing(tmp_path, row, message):
+    with pytest.raises(UserError, match=f"withdrawn.csv, line 2: .*{message}"):
+        by_id(write(tmp_path, withdrawn__csv=f"p2,sold_in,fruit\n{row}\n"))
+
+
+def test_what_an_update_describes_is_a_known_entity_only_if_it_gives_no_other_name():
+    entities = {"Banana": Entity(description="yellow"), "pear": Entity("Pear soap"), "p3": Entity("Brioche")}
+    graph = by_id([("Brioche", "kept", "cool"), ("p1", "kept", "dry"), ("/m/0__x", "kept", "dry")], entities=entities)
+    assert labelled(graph) == {("p3", "kept", "cool"), ("p1", "kept", "dry"), ("/m/0__x", "kept", "dry")}
+    texts = {label: text for label, text in zip(graph.entities, graph.texts, strict=True) if text}
+    assert texts == {"p1": "yellow", "pear": "Pear soap", "p3": "Brioche"}
+
+
+def test_a_name_of_another_kind_is_a_new_entity():
+    table = {"head": ["Banana"], "head_type": ["brand"], "relation": ["kept"], "tail": ["Cool"], "tail_type": ["way"]}
+    assert labelled(by_id(table)) == {("Banana", "kept", "cool")}
+
+
+def test_a_removal_is_by_id_or_name_and_can_be_repeated():
+    data = {"removed": ["banana"], "withdrawn": [("Banana", "kept", "cool")]}
+    assert list(by_id(data).removed) == ["p1"]
+    again = by_id(data, without(SHOP, ["p1"]))
+    assert not again.removed and not again.false_triples
+    with pytest.raises(UserError, match="no entity 'p9'"):
+        by_id(None, removed=["p9"])
+    with pytest.raises(UserError, match="'p1' is removed, and also has new facts"):
+        by_id([("Banana", "sold_in", "fruit")], removed=["p1"])

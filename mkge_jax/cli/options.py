@@ -137,10 +137,15 @@ COMMANDS = {
         },
     ),
     "update": Command(
-        "bring new triples, entities, text and pictures into a saved model, or withdraw facts",
+        "bring new triples, entities, text and pictures into a saved model, withdraw facts or remove entities",
         "mkge update --workdir=runs/mine --data=delivery",
         {
-            "Run": [_WORKDIR, _FEATURE_DIR, *_MOVED],
+            "Run": [
+                Option("retrain", "follow with a full run on the model's own graph; --data is then optional", bool),
+                _WORKDIR,
+                _FEATURE_DIR,
+                *_MOVED,
+            ],
             "Data": [DATA[0]._replace(help="a folder or a triples file with only what is new"), *DATA[1:6]],
         },
     ),
@@ -179,13 +184,15 @@ COMMANDS = {
         {"Data": DATA, "Output": [_FORMAT]},
     ),
     "export": Command(
-        "write embeddings with their labels",
+        "write embeddings with their labels, or the model's present graph",
         "mkge export --workdir=runs/wn --formats=parquet,projector",
         {
             "Run": [_WORKDIR],
             "Output": [
                 Option("output", "the folder to write to (<workdir>/export)"),
-                Option("formats", "any of npz,parquet,word2vec,projector (all)"),
+                Option(
+                    "formats", "any of npz,parquet,word2vec,projector (all of these), and graph for a --data folder"
+                ),
                 Option("views", "any of entities,structure,text,image,numeric,relations (all)"),
             ],
         },

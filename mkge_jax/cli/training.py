@@ -46,13 +46,18 @@ def train(given: Given) -> None:
     graph, workdir = _graph(given), given.workdir()
     config = presets.configure(graph, **Workdir(workdir).earlier_settings() | given.settings)
     result = pipeline.train(config, graph, workdir, **given.only("feature_dir", "split", "ranker"))
-    if not sharding.is_leader():
-        return
-    _mention_stand_in(given, config, result.model)
+    if sharding.is_leader():
+        _mention_stand_in(given, config, result.model)
+        show(result, workdir)
+
+
+def show(result: pipeline.Result, workdir: str) -> None:
+    """Prints a run's results, and a question to try."""
     if result.metrics:
         for table in (tables.results(result.metrics), *tables.confidence(result.metrics)):
             printing.show(table)
-    print(f"Kept the model of epoch {result.history.best_epoch} in {workdir}; report.html there has the details. Try:")
+    epoch = f" of epoch {result.history.best_epoch}" if result.history.best_epoch else ""
+    print(f"Kept the model{epoch} in {workdir}; report.html there has the details. Try:")
     print("  " + _command("predict", {"workdir": workdir, **_example(result.model)}))
 
 

@@ -1,26 +1,37 @@
 """`update` and `add`."""
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from pathlib import Path
+
+import numpy as np
 
 from mkge_jax.cli import answering
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
-from mkge_jax.graph import triples
-from mkge_jax.io import assemble, entity_files, sources
+from mkge_jax.graph import renumbering, triples
+from mkge_jax.io import assemble, entity_files
 from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import log, some
 from mkge_jax.serving import growth, thumbnails
 from mkge_jax.workdir import Workdir
 
+_BESIDE_DATA = ("images", "entities", "columns", "text_features", "image_features")
 
-def _change(given: Given, change: Callable[[Model], Model]) -> tuple[Model, Model]:
-    """The model before and after. Its file is replaced in one step, so a kill leaves the one or the other."""
+
+@contextlib.contextmanager
+def _locked(given: Given) -> Iterator[Workdir]:
     workdir = Workdir(given.workdir())
     if not workdir.has_model:
         storage.load(workdir.path)  # Says so, before the lock makes a folder.
     with workdir.locked():
+        yield workdir
+
+
+def _change(given: Given, change: Callable[[Model], Model]) -> tuple[Model, Model]:
+    """The model before and after. Its file is replaced in one step, so a kill leaves the one or the other."""
+    with _locked(given) as workdir:
         before = answering.load(given)
         after = change(before)
         if after is not before:
@@ -31,12 +42,14 @@ def _change(given: Given, change: Callable[[Model], Model]) -> tuple[Model, Mode
 
 
 def update(given: Given) -> None:
-    if not given.get("workdir") or not given.get("data"):
-        raise UserError("Give --workdir, the folder of a run, and --data, a folder or file with only what is new.")
+    has_data = any(given.only("data", *_BESIDE_DATA).values())
+    if not given.get("workdir") or not (has_data or given.get("retrain")):
+        raise UserError(
+            "Give --workdir, the folder of a run, and --data, a folder or file with only what is new, or --retrain."
+        )
 
     def change(model: Model) -> Model:
-        options = given.only("images", "entities", "columns", "text_features", "image_features")
-        changes = sources.load_changes(given["data"], model.entities, model.relations, **options)
+        changes = growth.read_changes(model, given.get("data") or None, **given.only(*_BESIDE_DATA))
         for note in changes.origin.notes:
             log.info(note)
         if changes.origin.skipped:
@@ -45,17 +58,44 @@ def update(given: Given) -> None:
         thumbnails.keep(given.workdir(), changes)
         return updated
 
-    before, after = _change(given, change)
+    if has_data:  # It is saved by itself, so a retrain that is stopped does not lose it.
+        before, after = _change(given, change)
+        _print_difference(before, after, given.workdir())
+        if not given.get("retrain"):
+            growth.say_if_retrain_is_due(after)
+    if given.get("retrain"):
+        _retrain(given)
+
+
+def _print_difference(before: Model, after: Model, workdir: str) -> None:
     if after is before:
-        print(f"Nothing is new. The model in {given.workdir()} is unchanged.")
+        print(f"Nothing is new. The model in {workdir} is unchanged.")
         return
-    withdrawn = int((~triples.contains(after.known, before.known)).sum())
+    entity, relation = renumbering.between(before.graph, after.graph)
+    remaining, removed = renumbering.mapped(before.known, entity, relation), int(np.sum(entity < 0))
+    kept = int(triples.contains(after.known, remaining).sum())
+    new = {"entities": after.entities[len(entity) - removed :], "relations": after.relations[len(relation) :]}
+    for noun, labels in new.items():
+        if labels:
+            log.info("New %s: %s.", noun, some(list(labels)))
+    denied = renumbering.mapped(before.denied.triples, entity, relation)
+    if no_facts := int(np.sum(~triples.contains(np.concatenate([denied, remaining]), after.denied.triples))):
+        log.info("%d of the withdrawn triples were no facts of the model. They will not be suggested.", no_facts)
+    left = f"Removed {removed:,} entities with {len(before.known) - len(remaining):,} triples. " if removed else ""
     print(
-        f"Added {len(after.known) - len(before.known) + withdrawn:,} triples, "
-        f"{len(after.entities) - len(before.entities):,} entities and {len(after.relations) - len(before.relations):,} "
-        f"relations, and withdrew {withdrawn:,} triples. "
-        f"The model in {given.workdir()} now has {len(after.known):,} triples and {len(after.entities):,} entities."
+        f"Added {len(after.known) - kept:,} triples, {len(new['entities']):,} entities and {len(new['relations']):,} "
+        f"relations, and withdrew {len(remaining) - kept:,} triples. {left}"
+        f"The model in {workdir} now has {len(after.known):,} triples and {len(after.entities):,} entities."
     )
+
+
+def _retrain(given: Given) -> None:
+    from mkge_jax import pipeline
+    from mkge_jax.cli import training
+
+    with _locked(given) as workdir:
+        result = pipeline.retrain(answering.load(given), workdir, feature_dir=given.get("feature_dir"))
+    training.show(result, given.workdir())
 
 
 def add(given: Given) -> None:

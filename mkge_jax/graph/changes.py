@@ -1,21 +1,22 @@
-"""Merging changes into a graph. Entities and relations keep their numbers, and triples their split."""
+"""Merging changes into a graph. Entities and relations keep their order, and triples their split."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
 from mkge_jax.errors import UserError
-from mkge_jax.graph import triples
+from mkge_jax.graph import renumbering, triples
 from mkge_jax.graph.graph import SPLITS, Attributes, Graph
+from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.labels import Index
 
-_NONE = np.zeros((0, 3), np.int32)
+NO_TRIPLES = np.zeros((0, 3), np.int32)
 
 
 def consistent(changes: Graph) -> Graph:
     """The changes, unless they both state and take back a fact."""
-    withdrawn = changes.false_triples.get("train", _NONE)
+    withdrawn = changes.false_triples.get("train", NO_TRIPLES)
     if len(both := withdrawn[triples.contains(changes.triples, withdrawn)]):
         head, relation, tail = both[0]
         raise UserError(
@@ -25,19 +26,30 @@ def consistent(changes: Graph) -> Graph:
     return changes
 
 
+def without(graph: Graph, removed: Collection[str]) -> Graph:
+    """The graph without these entities and their triples. The others keep their order."""
+    gone = {label: name for label, name in zip(graph.entities, graph.names, strict=True) if label in removed}
+    if not gone:
+        return graph
+    kept = [None if label in gone else label for label in graph.entities]
+    smaller = renumbering.relabelled(graph, kept, graph.relations)
+    return dataclasses.replace(smaller, removed={**graph.removed, **gone})
+
+
 def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
     """The graph after the changes, and the number in it of each entity of `changes`.
 
     A new triple goes to the split that it came in, and to train if that split was only our own choice. The false
     triples of train are withdrawn from every split, and stay on record so that they are not suggested again.
+    Entities that the changes remove must be gone already: see `without`.
     """
     entities, entity = _extended(graph.entities, changes.entities)
     relations, relation = _extended(graph.relations, changes.relations)
 
     def renumbered(rows: np.ndarray) -> np.ndarray:
-        return np.stack([entity[rows[:, 0]], relation[rows[:, 1]], entity[rows[:, 2]]], axis=1, dtype=np.int32)
+        return renumbering.mapped(rows, entity, relation)
 
-    withdrawn = renumbered(changes.false_triples.get("train", _NONE))
+    withdrawn = renumbered(changes.false_triples.get("train", NO_TRIPLES))
     splits = {split: getattr(graph, split) for split in SPLITS}
     for split in reversed(SPLITS):
         new = triples.distinct(renumbered(getattr(changes, split)))
@@ -49,7 +61,7 @@ def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
     facts, false = np.concatenate([*splits.values()]), {}
     for split in SPLITS:
         rows = np.concatenate(
-            [graph.false_triples.get(split, _NONE), renumbered(changes.false_triples.get(split, _NONE))]
+            [graph.false_triples.get(split, NO_TRIPLES), renumbered(changes.false_triples.get(split, NO_TRIPLES))]
         )
         if len(rows := triples.distinct(rows[~triples.contains(facts, rows)])):
             false[split] = rows
@@ -75,8 +87,22 @@ def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
         kinds=column(graph.kinds, changes.kinds) if graph.kinds or changes.kinds else (),
         attributes=Attributes.of(numbers) if numbers else graph.attributes,
         false_triples=false,
+        features={
+            name: dataclasses.replace(ready, inputs=ready.inputs.overlaid(entity[:0], Inputs.absent(0), len(entities)))
+            for name, ready in graph.features.items()
+        },
+        removed={**changes.removed, **graph.removed},
     )
     return result, entity
+
+
+def with_false_triples(graph: Graph, other: Graph) -> Graph:
+    """The graph with the false triples of `other` too, but for those that it has as facts."""
+    numbers, false = renumbering.between(other, graph), dict(graph.false_triples)
+    for split, rows in other.false_triples.items():
+        rows = np.concatenate([false.get(split, NO_TRIPLES), renumbering.mapped(rows, *numbers)])
+        false[split] = triples.distinct(rows[~triples.contains(graph.triples, rows)])
+    return dataclasses.replace(graph, false_triples={split: rows for split, rows in false.items() if len(rows)})
 
 
 def as_merged(changes: Graph, graph: Graph, entities: np.ndarray) -> Graph:
@@ -89,9 +115,9 @@ def as_merged(changes: Graph, graph: Graph, entities: np.ndarray) -> Graph:
     numbers = graph.attributes.by_entity() if len(changes.attributes.value) else {}
     return dataclasses.replace(
         changes,
-        train=_NONE,
-        valid=_NONE,
-        test=_NONE,
+        train=NO_TRIPLES,
+        valid=NO_TRIPLES,
+        test=NO_TRIPLES,
         names=whole(graph.names),
         descriptions=whole(graph.descriptions),
         attributes=Attributes.of({place: numbers[int(entities[place])] for place in changes.attributes.by_entity()}),

@@ -18,7 +18,8 @@ def canonical(label: str) -> str:
     return unicodedata.normalize("NFC", label)
 
 
-def _plain(text: str) -> str:
+def plain(text: str) -> str:
+    """Without the case, underscores and spacing that a person may type otherwise."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text)).strip().casefold()
 
 
@@ -70,7 +71,7 @@ class Labels:
             end_of_id = re.split("[/#]", label.rstrip("/"))[-1]
             readings = [label, name], [first_part], _aliases(first_part, later_parts), [end_of_id]
             for level, texts in zip(levels, readings, strict=True):
-                for key in set(map(_plain, texts)) - {""}:
+                for key in set(map(plain, texts)) - {""}:
                     level[key].append(number)
         return levels
 
@@ -86,7 +87,7 @@ class Labels:
             return [self._numbers[text]]
         if canonical(text) in self._by_exact_name:
             return self._by_exact_name[canonical(text)]
-        key = _plain(text)
+        key = plain(text)
         return next((level[key] for level in self._by_loose_name if key in level), [])
 
     def find(self, text: str) -> int:
@@ -102,7 +103,7 @@ class Labels:
 
     def _unknown(self, text: str) -> UserError:
         whole, first_parts, aliases, _ = self._by_loose_name
-        names, wanted = aliases | first_parts | whole, _plain(text)
+        names, wanted = aliases | first_parts | whole, plain(text)
         close = difflib.get_close_matches(wanted, names, _SHOWN, 0.7)
         close += sorted((name for name in names if wanted and wanted in name), key=len)[:_SHOWN]
         numbers = list(dict.fromkeys(number for name in close for number in names[name]))
@@ -124,5 +125,5 @@ def _aliases(first_part: str, later_parts: list[str]) -> list[str]:
     """
     if not first_part[:1].isupper():
         return later_parts
-    words = set(_plain(first_part).split())
-    return [part for part in later_parts if part.strip()[:1].islower() or words & set(_plain(part).split())]
+    words = set(plain(first_part).split())
+    return [part for part in later_parts if part.strip()[:1].islower() or words & set(plain(part).split())]

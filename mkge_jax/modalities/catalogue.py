@@ -1,6 +1,7 @@
 """The one place that knows the built-in modalities by name: it makes them from settings and from stored models."""
 
 import dataclasses
+import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,7 @@ from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.errors import UserError, require
 from mkge_jax.graph.graph import Graph
 from mkge_jax.modalities.frozen import FrozenText, Pictures
-from mkge_jax.modalities.numeric import Numeric
+from mkge_jax.modalities.numeric import Numeric, choose_attributes
 from mkge_jax.modalities.protocol import Modality
 from mkge_jax.modalities.structure import Structure
 from mkge_jax.modalities.text_cnn import TextCnn
@@ -41,6 +42,17 @@ def refuse_unused_encoders(graph: Graph, modalities: Sequence[str], given: Mappi
                 raise UserError(
                     f"--{name} would go unused, since {ready.source} holds {modality} features. Drop one of them."
                 )
+
+
+def has_inputs(modality: str | Modality, graph: Graph) -> bool:
+    """Whether training will have anything to read for a modality, as far as is known without computing features."""
+    if isinstance(modality, str) and modality in graph.features:
+        return bool(graph.features[modality].inputs.present[graph.trained].any())
+    if modality == "text":
+        return any(itertools.compress(graph.texts, graph.trained))
+    if modality == "image":
+        return bool(graph.trained[list(graph.pictures)].any())
+    return modality != "numeric" or len(graph.attributes.value) > 0 and bool(choose_attributes(graph)[0])
 
 
 def encoders(

@@ -37,27 +37,12 @@ class Numeric(Projected):
 
     @classmethod
     def for_graph(cls, hidden: int, graph: Graph) -> "Numeric":
-        """Keeps the attributes that go with the links. An id or a postcode would only add noise to the vectors."""
-        given, trained = graph.attributes, graph.trained
-        rng = np.random.default_rng(0)
-        links = triples.by_role(rng.permutation(graph.train)[:_TESTED_TRIPLES], len(graph.relations))
-        usable = np.flatnonzero(trained[given.entity])
-        kept, quantiles, unrelated, surplus = list[str](), [], [], []
-        groups = triples.groups(given.attribute[usable])
-        for rows in sorted((usable[group] for group in groups), key=len, reverse=True):
-            name, knots = given.names[given.attribute[rows[0]]], np.quantile(given.value[rows], _QUANTILES)
-            if len(kept) == MAX_ATTRIBUTES:
-                surplus.append(name)
-            elif _goes_with_links(given.entity[rows], _places(given.value[rows], knots), links, len(trained), rng):
-                kept.append(name)
-                quantiles.append(knots.tolist())
-            else:
-                unrelated.append(name)
+        kept, unrelated, surplus = choose_attributes(graph)
         if unrelated:
             log.info("Left out, since the links show no sign of them: the numbers %s.", some(unrelated))
         if surplus:
             log.warning("The model uses the %d commonest attributes, and not %s.", MAX_ATTRIBUTES, some(surplus))
-        return cls(min(hidden, 128), 0.0, kept, quantiles)
+        return cls(min(hidden, 128), 0.0, list(kept), list(kept.values()))
 
     def prepare(self, graph: Graph, context: Context) -> Inputs:
         given, count = graph.attributes, len(self.attributes)
@@ -88,6 +73,29 @@ class Numeric(Projected):
 
     def state(self) -> dict[str, Any]:
         return {"hidden": self.hidden, "attributes": list(self.attributes), "quantiles": list(self.quantiles)}
+
+
+def choose_attributes(graph: Graph) -> tuple[dict[str, list[float]], list[str], list[str]]:
+    """The attributes that go with the links, with their quantiles; those that do not; and those beyond the limit.
+
+    An id or a postcode would only add noise to the vectors.
+    """
+    given, trained = graph.attributes, graph.trained
+    rng = np.random.default_rng(0)
+    links = triples.by_role(rng.permutation(graph.train)[:_TESTED_TRIPLES], len(graph.relations))
+    usable = np.flatnonzero(trained[given.entity])
+    kept: dict[str, list[float]] = {}
+    unrelated, surplus = [], []
+    groups = triples.groups(given.attribute[usable])
+    for rows in sorted((usable[group] for group in groups), key=len, reverse=True):
+        name, knots = given.names[given.attribute[rows[0]]], np.quantile(given.value[rows], _QUANTILES)
+        if len(kept) == MAX_ATTRIBUTES:
+            surplus.append(name)
+        elif _goes_with_links(given.entity[rows], _places(given.value[rows], knots), links, len(trained), rng):
+            kept[name] = knots.tolist()
+        else:
+            unrelated.append(name)
+    return kept, unrelated, surplus
 
 
 def _places(values: np.ndarray, quantiles: np.ndarray) -> np.ndarray:

@@ -10,12 +10,13 @@ import safetensors.numpy
 
 from mkge_jax import files
 from mkge_jax.config import Config
-from mkge_jax.errors import UserError, require
+from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import SPLITS, Attributes, Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities import catalogue
 from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.model import migration
+from mkge_jax.model.journal import UNKNOWN, Journal
 from mkge_jax.model.trained import Model
 from mkge_jax.reranking.confidence import Calibration, Directions, Screen
 from mkge_jax.reranking.likeness import Basis
@@ -29,8 +30,9 @@ from mkge_jax.rules.paths import PathRules
 FORMAT = 2
 MODEL_FILE = "model.safetensors"
 SPARE_FILE = "updated.safetensors"
-"""A second copy of a model that has had an `add` or an `update`, since no `train` could make that again."""
+"""A second copy of a model that has been updated or tuned, since no `train` could make that again."""
 _LABELS = ("entities", "relations", "names", "descriptions", "kinds")
+_JOURNAL_ARRAYS = ("facts", "entities")
 _OBJECTS = ("interaction", "modalities")
 _ENCODERS = ("text_encoder", "image_encoder", "image_weights")
 
@@ -38,8 +40,7 @@ Tree = dict[str, Any]
 
 
 def save(model: Model, workdir: files.PathLike) -> None:
-    """Writes `model.safetensors` in `workdir`, replacing an earlier one in a single step."""
-    require(model, Model, "model", "a Model")
+    """Replaces `model.safetensors` in a single step. The caller holds the workdir's lock."""
     graph, stage, calibration = model.graph, model.stage, model.calibration
     manifest = {
         "format": FORMAT,
@@ -52,9 +53,7 @@ def save(model: Model, workdir: files.PathLike) -> None:
         "is_updated": model.is_updated,
         "features": list(stage.features) if stage else [],
     }
-    tree = {
-        # Not in safetensors' own metadata, which is too small for the labels of a large graph.
-        "manifest": np.frombuffer(json.dumps(manifest, sort_keys=True).encode(), np.uint8),
+    tree: Tree = {
         "splits": model.splits,
         "false": graph.false_triples,
         "attributes": {name: getattr(graph.attributes, name) for name in ("entity", "attribute", "value")},
@@ -70,9 +69,16 @@ def save(model: Model, workdir: files.PathLike) -> None:
         "calibration": calibration and calibration.directions._asdict() | calibration.curve._asdict(),
         "screen": calibration and calibration.screen,
     }
+    if model.is_updated:
+        journal = vars(model.journal)
+        manifest["journal"] = {name: value for name, value in journal.items() if name not in _JOURNAL_ARRAYS}
+        manifest["removed"] = dict(graph.removed)
+        tree["journal"] = {name: journal[name] for name in _JOURNAL_ARRAYS}
+    # Not in safetensors' own metadata, which is too small for the labels of a large graph.
+    tree["manifest"] = np.frombuffer(json.dumps(manifest, sort_keys=True).encode(), np.uint8)
     content, folder = safetensors.numpy.save(_flattened(tree)), files.locate(workdir)
     files.write(folder / MODEL_FILE, content)
-    if model.is_updated:
+    if model.is_updated or model.tuned:
         files.write(folder / SPARE_FILE, content)
 
 
@@ -116,6 +122,20 @@ def load(workdir: files.PathLike, **own: Any) -> Model:
 
 
 def read(path: files.PathLike, own: Mapping[str, Any]) -> Model:
+    return _model(*_parsed(path), own, os.path.dirname(files.absolute(path)))
+
+
+def changes_in(workdir: files.PathLike) -> tuple[tuple[str, ...], bool]:
+    """The stored model's history of updates, and whether it has tuned vectors. A damaged file has neither."""
+    try:
+        manifest, tree = _parsed(files.locate(workdir) / MODEL_FILE)
+    except (UserError, FileNotFoundError):
+        return (), False
+    unknown = [UNKNOWN] if manifest["is_updated"] else []
+    return tuple(manifest.get("journal", {}).get("history", unknown)), "tuned" in tree
+
+
+def _parsed(path: files.PathLike) -> tuple[Tree, Tree]:
     try:
         if files.is_remote(path):
             tree = _nested(safetensors.numpy.load(files.locate(path).read_bytes()))
@@ -128,19 +148,17 @@ def read(path: files.PathLike, own: Mapping[str, Any]) -> Model:
         raise UserError(
             f"{path} has format {manifest['format']}, and this release reads up to {FORMAT}. Upgrade mkge_jax."
         )
-    if manifest["format"] == 1:
-        manifest, tree = migration.from_format_1(manifest, tree)
-    return _model(manifest, tree, own)
+    return migration.from_format_1(manifest, tree) if manifest["format"] == 1 else (manifest, tree)
 
 
 def _remedy(path: files.PathLike) -> str:
     spare = files.locate(path).with_name(SPARE_FILE)
     if spare.exists() and spare != files.locate(path):
-        return f"Copy {spare} over it: that is the model as of the last `add` or `update`."
+        return f"Copy {spare} over it: that is the model as of the last `add`, `update` or `save`."
     return "Move it away and repeat the run's `train` command to write it again, and then any `add` or `update`."
 
 
-def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any]) -> Model:
+def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any], workdir: str) -> Model:
     def by_modality(name: str) -> dict[str, Inputs]:
         return {modality: Inputs(**arrays) for modality, arrays in sorted(tree.get(name, {}).items())}
 
@@ -154,6 +172,7 @@ def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any]) -> Model:
         attributes=Attributes(manifest["attributes"], **tree.get("attributes", {})),
         false_triples=tree.get("false", {}),
         held_out=tuple(manifest["held_out"]),
+        removed=manifest.get("removed", {}),
     )
     return Model(
         config=config,
@@ -169,8 +188,16 @@ def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any]) -> Model:
         text_links=tree["text_links"],
         stage=_stage(tree["stage"], manifest["features"]) if "stage" in tree else None,
         calibration=_calibration(tree.get("screen"), **tree["calibration"]) if "calibration" in tree else None,
-        is_updated=manifest["is_updated"],
+        journal=_journal(manifest, tree, graph),
+        workdir=workdir,
     )
+
+
+def _journal(manifest: Tree, tree: Tree, graph: Graph) -> Journal:
+    if "journal" not in manifest:
+        return Journal.of_everything(graph) if manifest["is_updated"] else Journal()
+    notes: Tree = {name: tuple(own) if isinstance(own, list) else own for name, own in manifest["journal"].items()}
+    return Journal(**notes, **tree["journal"])
 
 
 def _calibration(screen: Tree | None, for_head: np.ndarray, **curve: np.ndarray) -> Calibration:

@@ -20,6 +20,7 @@ from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.labels import Labels
 from mkge_jax.graph.triples import occurring
 from mkge_jax.modalities.encoders import Encoders
+from mkge_jax.model.journal import Journal
 from mkge_jax.pretrained.identity import Identity
 from mkge_jax.reranking import likeness
 from mkge_jax.reranking.answerer import Answerer, Knowledge
@@ -33,7 +34,7 @@ from mkge_jax.settings import STRUCTURE
 SINGLE_VIEWS = {"SR": STRUCTURE, "TR": "text", "IR": "image"}
 MIXED_VIEWS = {"STR": "text", "SIR": "image"}
 """The views of the paper's tables."""
-_AFTER_THE_VECTORS = {"captions", "mix", "rules", "text_links", "stage", "calibration"}
+_AFTER_THE_VECTORS = {"captions", "mix", "rules", "text_links", "stage", "calibration", "journal", "workdir"}
 _OF_THE_VECTORS = ("vectors", "tables", "main_table", "likenesses", "numbers", "known", "known_index")
 """Fields that are set once the vectors are trained, and cached properties that do not depend on those."""
 
@@ -50,7 +51,8 @@ class Model:
         tuned: tables from `with_params`, which take the place of those made from `own_views`.
         text_links: the mentions between entities, from `links.from_mentions`.
         calibration: what gives answers a confidence. A run without validation has none.
-        is_updated: whether `add` or `update` changed the graph after training.
+        journal: what `add` and `update` have brought.
+        workdir: where it, or the model that it was made from, was loaded or trained.
     """
 
     config: Config
@@ -66,7 +68,8 @@ class Model:
     text_links: np.ndarray = dataclasses.field(default_factory=lambda: NO_LINKS)
     stage: SecondStage | None = None
     calibration: Calibration | None = None
-    is_updated: bool = False
+    journal: Journal = Journal()
+    workdir: str = ""
 
     def __repr__(self) -> str:
         name = self.scorer.interaction.name
@@ -81,6 +84,11 @@ class Model:
     def relations(self) -> Sequence[str]:
         """The labels, in id order."""
         return self.graph.relations
+
+    @property
+    def is_updated(self) -> bool:
+        """Whether `add` or `update` has changed it since it was first trained."""
+        return bool(self.journal.history)
 
     @property
     def splits(self) -> dict[str, np.ndarray]:

@@ -70,6 +70,7 @@ def _projector(table: Labelled, stem: Path) -> list[Path]:
     ]
 
 
+GRAPH = "graph"
 FORMATS: dict[str, Callable[[Labelled, Path], list[Path]]] = {
     "npz": _npz,
     "parquet": _parquet,
@@ -82,7 +83,8 @@ def export(model: Model, folder: files.PathLike, formats: Sequence[str] = (), vi
     """Writes each view in each format, all by default, and returns the files.
 
     The views are `entities` (the vectors that `neighbours` uses), `relations`, and each modality, which
-    lists only the entities that have it.
+    lists only the entities that have it. The format `graph`, which is written only if it is asked for, is the folder
+    `graph`: the model's present graph, for `load_graph` and `--data`.
     """
     require(model, Model, "model", "a Model")
     tables = {"entities": Labelled(model.entities, model.graph.names, model.main_table)}
@@ -93,15 +95,16 @@ def export(model: Model, folder: files.PathLike, formats: Sequence[str] = (), vi
         )
     relation_vectors = model.scorer.interaction.exported(model.relation_table)
     tables["relations"] = Labelled(model.relations, model.relations, relation_vectors[: len(model.relations)])
-    for flag, asked, offered in (("formats", formats, FORMATS), ("views", views, tables)):
+    for flag, asked, offered in (("formats", formats, [*FORMATS, GRAPH]), ("views", views, tables)):
         if unknown := [name for name in asked if name not in offered]:
             raise UserError(f"--{flag} has {', '.join(unknown)}; choose from {', '.join(offered)}.")
     if files.is_remote(folder):
         raise UserError("Give a local folder as --output.")
     target = Path(folder).expanduser()
-    return [
-        path
-        for view in views or tables
-        for kind in formats or FORMATS
-        for path in FORMATS[kind](tables[view], target / view)
-    ]
+    kinds = [kind for kind in formats or FORMATS if kind != GRAPH]
+    paths = [path for view in views or tables for kind in kinds for path in FORMATS[kind](tables[view], target / view)]
+    if GRAPH in formats:
+        from mkge_jax.serving import graph_export
+
+        paths += graph_export.write(model, target / GRAPH)
+    return paths

@@ -1,7 +1,7 @@
 """A model for a graph that has changed: `update`, and `add_entities` on the same mechanism."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,9 +9,10 @@ import numpy as np
 from mkge_jax import files
 from mkge_jax.errors import UserError, require
 from mkge_jax.graph import changes as graph_changes
-from mkge_jax.graph import triples
+from mkge_jax.graph import renumbering, resolving, triples
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities import catalogue
 from mkge_jax.modalities.protocol import Context
 from mkge_jax.model.trained import Model
 from mkge_jax.pretrained import choice
@@ -20,31 +21,37 @@ from mkge_jax.rules import links
 from mkge_jax.settings import STRUCTURE
 
 ByModality = Mapping[str, Inputs]
+_RETRAIN_SHARE = 0.1
+"""A retrain is due once the facts added and withdrawn since the last full run are this share of those it had."""
 
 
-def update(model: Model, data: Any, feature_dir: files.PathLike | None = None, **options: Any) -> Model:
-    """The model with new triples, entities, relations, descriptions, pictures and numbers, and without withdrawn facts.
-
-    New facts count at once in rules and filters, and a short fit places new entities and adjusts their neighbours.
-    A triple that the model has keeps its split. If nothing is new, the result is `model` itself.
-
-    Args:
-        data: only what is new: a `Graph`, or anything that `load_graph` takes. Triples that it marks as false
-            are withdrawn.
-        options: for reading `data`: `entities`, `images`, `columns`, `text_features` and `image_features`.
-    """
-    require(model, Model, "model", "a Model")
+def read_changes(model: Model, data: Any, **options: Any) -> Graph:
+    """What `mkge_jax.update` is given, with the model's ids in place of names."""
     if not isinstance(data, Graph):
         from mkge_jax.io.sources import load_changes
 
         data = load_changes(data, model.entities, model.relations, **options)
     elif options:
         raise UserError(f"A Graph has been read already, so {', '.join(options)} cannot apply.")
+    return resolving.resolved(data, model.graph)
+
+
+def update(model: Model, changes: Graph, feature_dir: files.PathLike | None = None) -> Model:
+    """The model after the result of `read_changes`, or `model` itself if nothing is new."""
     context = Context(choice.feature_folder(feature_dir))
-    updated = apply(model, data, context)
+    updated = apply(model, changes, context)
     if context.skipped:
         log.warning("Skipped %d bad pictures: %s", len(context.skipped), some(context.skipped))
     return updated
+
+
+def say_if_retrain_is_due(model: Model) -> None:
+    journal = model.journal
+    reasons = [f"the model has not learned to use the new {name} inputs" for name in journal.waiting]
+    if journal.changed >= _RETRAIN_SHARE * journal.trained_on > 0:
+        reasons.append(f"{journal.changed:,} facts have changed since the full run on {journal.trained_on:,}")
+    if reasons:
+        log.warning("A retrain is due: %s. Run `update --retrain`.", ", and ".join(reasons))
 
 
 def add_entities(model: Model, entities: Mapping[str, Entity], feature_dir: files.PathLike | None = None) -> Model:
@@ -87,22 +94,92 @@ def place(model: Model, newcomers: Graph, feature_dir: files.PathLike | None, de
 
 
 def apply(model: Model, changes: Graph, context: Context, mines_again: bool = True) -> Model:
-    graph, entities = graph_changes.merged(model.graph, changes)
+    smaller = _without(model, changes.removed)
+    graph, entities = graph_changes.merged(smaller.graph, changes)
     described = graph_changes.as_merged(changes, graph, entities)
-    inputs, captions, count = dict(model.inputs), dict(model.captions), len(graph.entities)
+    inputs, captions, count = dict(smaller.inputs), dict(smaller.captions), len(graph.entities)
+    is_described = entities >= len(smaller.entities)
     for name in inputs:
         modality = model.encoders.modality(name)
         new = modality.checked(modality.prepare(described, context), described)
         _check_width(model, name, new)
-        inputs[name] = inputs[name].overlaid(entities, new, count)
+        inputs[name], is_described = inputs[name].overlaid(entities, new, count), is_described | new.present
         if name in captions:
             new_captions = modality.captions(described, context) or Inputs.absent(len(entities))
             captions[name] = captions[name].overlaid(entities, new_captions, count)
+    waiting = _report_unused(model, changes)
+    grown = _grown(smaller, graph, inputs, captions, mines_again, has_lost_entities=smaller is not model)
+    if grown is model:
+        return model
+
+    is_described[changes.attributes.entity] = True
+    for column in filter(None, (changes.names, changes.descriptions, changes.kinds)):
+        is_described |= np.array(list(map(bool, column)))
+    rows = np.concatenate([changes.triples, *changes.false_triples.values()])
+    rows = renumbering.mapped(rows, entities, renumbering.places(changes.relations, graph.relations))
+    journal, lost = smaller.journal, len(model.known) - len(smaller.known)
+    journal = dataclasses.replace(
+        journal,
+        facts=np.concatenate([journal.facts, rows]),
+        entities=triples.numbered(np.concatenate([journal.entities, entities[is_described]]))[0],
+        trained_on=journal.trained_on or len(model.graph.train),
+        changed=journal.changed + lost + (_count_changed(smaller.known, grown.known, rows) if len(rows) else 0),
+        waiting=tuple(dict.fromkeys((*journal.waiting, *waiting))),
+    )
+    told = repr((changes.fingerprint(), list(changes.kinds), sorted(changes.removed))).encode()
+    content = [own.values[entities].tobytes() for own in inputs.values()]
+    return grown.but(journal=journal.followed_by(told, rows.tobytes(), *content))
+
+
+def _count_changed(before: np.ndarray, after: np.ndarray, rows: np.ndarray) -> int:
+    rows = triples.distinct(rows)
+    return int(np.sum(triples.contains(before, rows) != triples.contains(after, rows)))
+
+
+def _report_unused(model: Model, changes: Graph) -> list[str]:
+    """Names the new inputs that the model cannot read, and returns the modalities that a retrain would learn.
+
+    Those do not include a modality that the user left out of the run although its data had inputs for it.
+    """
+    config, before, waiting = model.config, model.graph, []
+    if "text" not in model.inputs and any(changes.texts) and not catalogue.has_inputs("text", before):
+        waiting.append("text")
     unreadable = set(_ready_made(model)) - changes.features.keys()
     for name in changes.modalities:
-        if name != STRUCTURE and (name not in inputs or name in unreadable):
+        if name not in (STRUCTURE, "numeric") and (name not in model.inputs or name in unreadable):
             log.info("The model has no encoder for the new %s inputs, so they give no vectors.", name)
-    return _grown(model, graph, inputs, captions, mines_again)
+    if unused := [name for name in changes.attributes.names if name not in model.numbers]:
+        is_wanted = (
+            "numeric" in model.inputs or config.preset != "paper" and not catalogue.has_inputs("numeric", before)
+        )
+        remedy = "`update --retrain` uses them if they go with the links" if is_wanted else "its run left numbers out"
+        log.warning("The numbers %s are stored, but the model does not use them: %s.", some(unused), remedy)
+        is_new = any(name not in before.attributes.names for name in unused)
+        waiting += ["numeric"] if is_wanted and (is_new or "numeric" not in model.inputs) else []
+    return waiting if STRUCTURE in model.own_views or config.fusion == "sum" else []
+
+
+def _without(model: Model, removed: Collection[str]) -> Model:
+    """The model without these entities, or itself if it has none of them. Its rules must then be mined again."""
+    graph = graph_changes.without(model.graph, removed) if removed else model.graph
+    if graph is model.graph:
+        return model
+    entity, relation = renumbering.between(model.graph, graph)
+    kept = np.flatnonzero(entity >= 0)
+
+    def selected(tables: ByModality) -> dict[str, Inputs]:
+        return {name: table.select(kept) for name, table in tables.items()}
+
+    return dataclasses.replace(
+        model,
+        graph=graph,
+        inputs=selected(model.inputs),
+        captions=selected(model.captions),
+        own_views=selected(model.own_views),
+        tuned={name: table[kept] for name, table in model.tuned.items()},
+        text_links=links.NO_LINKS,
+        journal=model.journal.renumbered(entity, relation),
+    )
 
 
 def _ready_made(model: Model) -> list[str]:
@@ -119,17 +196,23 @@ def _check_width(model: Model, name: str, new: Inputs) -> None:
 
 def carry_over(earlier: Model, model: Model) -> Model:
     """`model` with all that `add` and `update` had brought to `earlier`, a model of the same run."""
-    count = len(earlier.entities)
-    everyone = np.arange(count)
+    smaller = _without(model, earlier.graph.removed)
+    graph = earlier.journal.replayed(earlier.graph, model.graph)
+    journal = earlier.journal.renumbered(*renumbering.between(earlier.graph, graph))
+    count = len(graph.entities)
 
     def joined(own: ByModality, before: ByModality) -> dict[str, Inputs]:
-        return {name: own[name].overlaid(everyone, before.get(name, Inputs.absent(count)), count) for name in own}
+        absent = Inputs.absent(len(earlier.entities))
+        brought = {name: before.get(name, absent).select(earlier.journal.entities) for name in own}
+        return {name: own[name].overlaid(journal.entities, brought[name], count) for name in own}
 
-    graph = dataclasses.replace(earlier.graph, held_out=model.graph.held_out)
-    return _grown(model, graph, joined(model.inputs, earlier.inputs), joined(model.captions, earlier.captions), True)
+    inputs, captions = joined(smaller.inputs, earlier.inputs), joined(smaller.captions, earlier.captions)
+    return _grown(smaller, graph, inputs, captions, True, has_lost_entities=smaller is not model).but(journal=journal)
 
 
-def _grown(model: Model, graph: Graph, inputs: ByModality, captions: ByModality, mines_again: bool) -> Model:
+def _grown(
+    model: Model, graph: Graph, inputs: ByModality, captions: ByModality, mines_again: bool, has_lost_entities: bool
+) -> Model:
     """The model moved to a graph whose entities and relations begin with its own."""
     before, count = model.graph, len(graph.entities)
     views, is_changed = {}, np.zeros(count, bool)
@@ -137,14 +220,18 @@ def _grown(model: Model, graph: Graph, inputs: ByModality, captions: ByModality,
         changed = np.flatnonzero(_differs(model.inputs[name], inputs[name])) if name in inputs else np.zeros(0, int)
         new = model.encoders.encode(name, inputs[name].select(changed)) if len(changed) else Inputs.absent(0)
         views[name], is_changed[changed] = view.overlaid(changed, new, count), True
-    if not is_changed.any() and graph_changes.is_same(before, graph):
+    if not has_lost_entities and not is_changed.any() and graph_changes.is_same(before, graph):
         return model
+    if not len(graph.train):
+        raise UserError("This would leave the model without a training triple. Nothing was changed.")
 
-    grown = dataclasses.replace(
-        model, graph=graph, inputs=inputs, captions=captions, own_views=views, tuned={}, is_updated=True
-    )
     added = graph.train[~triples.contains(before.train, graph.train)]
     withdrawn = before.train[~triples.contains(graph.train, before.train)]
+    if STRUCTURE in views and (len(withdrawn) or has_lost_entities):
+        # An entity that has lost its last training triple is like one that never had any.
+        is_kept = views[STRUCTURE].present & graph.trained
+        views[STRUCTURE] = Inputs(views[STRUCTURE].values * is_kept[:, None], is_kept)
+    grown = dataclasses.replace(model, graph=graph, inputs=inputs, captions=captions, own_views=views, tuned={})
     has_other_facts = len(added) + len(withdrawn) > 0 or len(graph.relations) > len(before.relations)
     if has_other_facts:
         from mkge_jax.training import refit
@@ -153,7 +240,8 @@ def _grown(model: Model, graph: Graph, inputs: ByModality, captions: ByModality,
     if model.tuned:
         grown = _with_tuning(grown, model)
     old = len(before.entities)
-    return _with_rules(grown, old, mines_again and (has_other_facts or graph.texts[:old] != before.texts))
+    is_stale = mines_again and (has_other_facts or has_lost_entities or graph.texts[:old] != before.texts)
+    return _with_rules(grown, old, is_stale)
 
 
 def _differs(before: Inputs, after: Inputs) -> np.ndarray:
@@ -183,4 +271,4 @@ def _with_rules(model: Model, first_new: int, mines_again: bool) -> Model:
     if model.calibration is None:  # A model of format 1, or one that has only now got valid triples.
         return stages.completed(model)
     stage = model.stage and model.stage.for_relations(len(model.relations))
-    return model.but(stage=stage, calibration=model.calibration.for_relations(model.known_index))
+    return model.but(stage=stage, calibration=model.calibration.for_relations(stages.fitting_facts(model)))

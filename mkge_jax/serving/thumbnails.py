@@ -1,5 +1,6 @@
 """Small pictures of the entities, for the report and the server's page. A workdir keeps them in one zip file."""
 
+import functools
 import io
 import os
 import zipfile
@@ -75,19 +76,30 @@ def read(workdir: files.PathLike) -> dict[str, Thumbnail]:
         return {}
 
 
+def as_pictures(workdir: files.PathLike, entities: Sequence[str]) -> dict[int, list[Picture]]:
+    """The workdir's thumbnails as `Graph.pictures`, for a report on a model whose data is not at hand."""
+    stored = read(workdir)
+    found = {
+        number: stored[key(label)] for number, label in enumerate(entities if stored else ()) if key(label) in stored
+    }
+    return {number: [Picture(entities[number], functools.partial(bytes, own.content))] for number, own in found.items()}
+
+
 def keep(workdir: files.PathLike, graph: Graph, overwrite: bool = True) -> None:
-    """Adds the thumbnails of a graph's entities to those of the workdir.
+    """Adds the thumbnails of a graph's entities to those of the workdir, and deletes those of removed entities.
 
     Args:
         overwrite: whether an entity that has a thumbnail gets a new one. If not, its pictures are not even read.
     """
-    if not graph.pictures:
+    if not graph.pictures and not graph.removed:
         return
     before = read(workdir)
     pictures = {key(graph.entities[entity]): own for entity, own in graph.pictures.items()}
     wanted = {name: own for name, own in pictures.items() if overwrite or name not in before}
+    gone = {key(label) for label in graph.removed.keys() - set(graph.entities)}
+    after = {name: thumbnail for name, thumbnail in before.items() if name not in gone}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
-        after = before | {name: made for name, made in zip(wanted, pool.map(of, wanted.values()), strict=True) if made}
+        after |= {name: made for name, made in zip(wanted, pool.map(of, wanted.values()), strict=True) if made}
     if after == before:
         return
     content = io.BytesIO()

@@ -1,41 +1,82 @@
 """`--init_from`: starting from an earlier model, also on a graph that has grown since."""
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import numpy as np
 
+from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.errors import UserError
-from mkge_jax.graph import triples
+from mkge_jax.graph import changes as graph_changes
+from mkge_jax.graph import renumbering, triples
 from mkge_jax.graph.graph import SPLITS, Graph
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities.protocol import Modality
+from mkge_jax.model.journal import Journal
 from mkge_jax.model.trained import Model
-from mkge_jax.progress import log
+from mkge_jax.progress import log, some
 from mkge_jax.settings import STRUCTURE, ScoreSettings
 from mkge_jax.training.state import RELATION, Problem
 
 
-def _numbers(wanted: Sequence[str], labels: Sequence[str]) -> np.ndarray:
-    """The place of each wanted label among `labels`, or -1."""
-    place = {label: number for number, label in enumerate(labels)}
-    return np.array([place.get(label, -1) for label in wanted], np.int32)
-
-
 def _in_graph(facts: np.ndarray, earlier: Model, graph: Graph) -> np.ndarray:
     """Those of the earlier model's triples whose labels the graph has, by the graph's numbers."""
-    entity, relation = _numbers(earlier.entities, graph.entities), _numbers(earlier.relations, graph.relations)
-    renumbered = np.stack([entity[facts[:, 0]], relation[facts[:, 1]], entity[facts[:, 2]]], axis=1)
-    return renumbered[(renumbered >= 0).all(1)]
+    return renumbering.mapped(facts, *renumbering.between(earlier.graph, graph))
+
+
+def with_earlier_updates(graph: Graph, earlier: Model) -> tuple[Graph, Journal]:
+    """The graph with all that `add` and `update` brought to the earlier model, and the record of it."""
+    if not earlier.is_updated:
+        return graph, Journal()
+    larger = earlier.journal.replayed(earlier.graph, graph)
+    if graph_changes.is_same(graph, larger):
+        log.info("The data holds all the updates of the model of --init_from.")
+    else:
+        counts = len(larger.triples), len(larger.entities), len(graph.triples), len(graph.entities)
+        log.info(
+            "The updates of the model of --init_from are applied to the data, which then has "
+            "{:,} triples and {:,} entities in place of {:,} and {:,}.".format(*counts)
+        )
+    journal = earlier.journal.renumbered(*renumbering.between(earlier.graph, larger))
+    return larger, dataclasses.replace(journal, trained_on=0, changed=0, is_retrained=False)
+
+
+def with_earlier_features(inputs: Mapping[Modality, Inputs], graph: Graph, earlier: Model) -> dict[Modality, Inputs]:
+    """The inputs with the features that updates brought. Of their pictures, the earlier model has nothing else."""
+    result, places = dict(inputs), renumbering.places(earlier.entities, graph.entities)
+    brought = earlier.journal.entities[places[earlier.journal.entities] >= 0]
+    for modality, own in inputs.items():
+        if modality.name not in earlier.identities:
+            continue
+        stored = earlier.inputs[modality.name].select(brought)
+        if modality.encoder == earlier.identities[modality.name]:
+            result[modality] = own.overlaid(places[brought], stored, len(graph.entities))
+        elif lost := [earlier.entities[entity] for entity in brought[stored.present & ~own.present[places[brought]]]]:
+            log.warning(
+                "The %s features that updates gave %s are of another encoder than this run's. Add theirs to the data.",
+                modality.name,
+                some(lost),
+            )
+    return result
 
 
 def with_earlier_split(graph: Graph, earlier: Model) -> Graph:
-    """Where the split is ours and the facts have changed, each triple keeps its place and new ones go to train."""
+    """Where the split is ours, each triple keeps the place that it has in the earlier model, and new ones go to train.
+
+    Another seed or size for a split of the very same data stays as it was asked for.
+    """
     if not graph.held_out:
         return graph
     pool = np.concatenate([graph.train, *(getattr(graph, split) for split in graph.held_out)])
-    before = {split: _in_graph(earlier.splits[split], earlier, graph) for split in SPLITS}
-    if len(graph.triples) == len(earlier.known) and triples.contains(np.concatenate([*before.values()]), pool).all():
+    numbers = renumbering.between(earlier.graph, graph)
+    before = {split: renumbering.mapped(earlier.splits[split], *numbers) for split in SPLITS}
+    if all(np.array_equal(before[split], getattr(graph, split)) for split in graph.held_out):
+        return graph
+    has_grown = len(graph.triples) != len(earlier.known) or earlier.is_updated or earlier.config.init_from
+    is_same_data = not has_grown and triples.contains(np.concatenate([*before.values()]), pool).all()
+    if is_same_data and (graph.origin.split_seed or len(graph.train) != len(earlier.graph.train)):
         return graph
     is_held = {split: triples.contains(before[split], pool) for split in graph.held_out}
     log.info("Held-out triples keep the places that they have in the model of --init_from. New ones go to train.")
@@ -64,12 +105,14 @@ def values(earlier: Model, settings: ScoreSettings, graph: Graph, problem: Probl
         return np.concatenate([table, np.full_like(table[:1], np.nan)])[rows]
 
     table, present = earlier.own_views[STRUCTURE]
+    if name := next((name for name in (STRUCTURE, FUSED) if name in earlier.tuned), None):
+        table = table + earlier.tuned[name] - dataclasses.replace(earlier, tuned={}).tables[name]
     structure = matched(
-        np.where(present[:, None], table, np.nan), _numbers(graph.entities, earlier.entities)[graph.trained]
+        np.where(present[:, None], table, np.nan), renumbering.places(graph.entities, earlier.entities)[graph.trained]
     )
     if np.isnan(structure).all():
         raise UserError("The model of --init_from shares no entity with this graph.")
-    relations = _numbers(graph.relations, earlier.relations)
+    relations = renumbering.places(graph.relations, earlier.relations)
     relation_table = {
         name: np.concatenate([matched(part, relations) for part in np.split(array, earlier.scorer.directions)])
         for name, array in earlier.relation_table.items()
