@@ -14,6 +14,9 @@ from mkge_jax.io import assemble, entity_files, feature_files, folders, location
 from mkge_jax.io.file_roles import REMOVED
 from mkge_jax.io.parts import Parts
 from mkge_jax.io.triples.reader import WITHDRAWN, TripleReader
+from mkge_jax.io.wide import entities as wide_entities
+from mkge_jax.io.wide import sheets
+from mkge_jax.io.wide.sheets import Sheet
 
 Features = PathLike | Mapping[str, Any]
 
@@ -21,6 +24,7 @@ Features = PathLike | Mapping[str, Any]
 def load_graph(
     data: Any,
     *,
+    id: str | None = None,
     images: PathLike | None = None,
     entities: Any = None,
     columns: str | None = None,
@@ -38,9 +42,12 @@ def load_graph(
             folder called the same; write that as `./wn9`. Or triples in memory: rows of (head, relation, tail), an
             array, an Arrow table, a data frame, or a dict of `train`, `valid` and `test` to any of those. Or a
             `Graph`, which keeps its numbering and the splits that it has.
+        id: says that `data` is a wide table with a row for each item, or a folder of such tables, and names the
+            column of ids. `""` numbers the rows.
         images: a picture folder or `tfds:NAME`, in place of the data's own `images`.
         entities: more about the entities: a file, a table or a data frame, or a mapping of ids to `Entity`.
-        columns: the order in the triples files, such as `head,tail,relation`.
+        columns: the order in the triples files, such as `head,tail,relation`. For a wide table, the columns that
+            were misjudged, such as `zip=category,notes=text`.
         text_features: ready-made features: an `.npz` or safetensors file, or a mapping of ids to vectors.
             `image_features` likewise.
         holdout: the share of triples for each of valid and test, where the data lacks them.
@@ -59,7 +66,16 @@ def load_graph(
     if data is None:
         raise UserError("data must be a path, rows, an array or a table, not None.")
     parts = Parts()
-    _read(parts, data, images, entities, columns, {"text": text_features, "image": image_features})
+    if id is None:
+        _read(parts, data, columns)
+    else:
+        _read_wide(parts, data, id, columns)
+        if not parts.triples:
+            raise UserError(
+                f"No column holds categories, lists or links, so there are no triples. They were read as: "
+                f"{parts.origin.columns}. --columns=NAME=category corrects one."
+            )
+    _read_beside(parts, images, entities, {"text": text_features, "image": image_features})
     graph = assemble.assemble(parts, holdout, split_seed)
     if unseen:
         graph = controls.hide_entities(graph, unseen, split_seed)
@@ -87,7 +103,8 @@ def load_changes(
         removed: the entities to remove: a list, a table or a file.
     """
     parts = Parts(is_change=True, known_entities=Index(known_entities), known_relations=Index(known_relations))
-    _read(parts, data, images, entities, columns, {"text": text_features, "image": image_features})
+    _read(parts, data, columns)
+    _read_beside(parts, images, entities, {"text": text_features, "image": image_features})
     if _is_given(removed):
         removals.read(parts, removed)
     graph = assemble.changes(parts, known_entities, known_relations)
@@ -97,13 +114,33 @@ def load_changes(
     return graph
 
 
-def _read(parts: Parts, data: Any, images: Any, entities: Any, columns: Any, features: Mapping[str, Any]) -> None:
+def load_tables(
+    data: Any,
+    *,
+    id: str | None = None,
+    images: PathLike | None = None,
+    columns: str | None = None,
+    text_features: Features | None = None,
+    image_features: Features | None = None,
+) -> tuple[list[Sheet], Graph]:
+    """Wide tables, and the same as a graph with nothing split off. Without `id`, the likeliest column is taken."""
+    parts = Parts()
+    found = _read_wide(parts, data, id, columns)
+    _read_beside(parts, images, None, {"text": text_features, "image": image_features})
+    return found, assemble.changes(parts, (), ())
+
+
+def _read_wide(parts: Parts, data: Any, id: str | None, columns: str | None) -> list[Sheet]:
+    found = sheets.read(data, id, columns, parts.origin.notes)
+    wide_entities.add(parts, found)
+    if tables.is_path(data) and (pictures := Path(data).expanduser() / "images").is_dir():
+        parts.images = pictures
+    return found
+
+
+def _read(parts: Parts, data: Any, columns: Any) -> None:
     if not isinstance(columns, str | None):
         raise UserError(f"columns={columns!r} must be text, such as 'head,tail,relation'.")
-    if images is not None and not tables.is_path(images):
-        raise UserError(
-            f"images must be a folder, not {type(images).__name__}. To list each entity's pictures, use entities."
-        )
     if isinstance(data, Graph):
         parts.add_graph(data)
     elif isinstance(data, str) and data.startswith("tfds:"):
@@ -113,6 +150,13 @@ def _read(parts: Parts, data: Any, images: Any, entities: Any, columns: Any, fea
     elif data is not None:
         _read_memory(parts, data, columns)
 
+
+def _read_beside(parts: Parts, images: Any, entities: Any, features: Mapping[str, Any]) -> None:
+    """Reads what is given apart from the data."""
+    if images is not None and not tables.is_path(images):
+        raise UserError(
+            f"images must be a folder, not {type(images).__name__}. To list each entity's pictures, use entities."
+        )
     if isinstance(entities, Mapping) and (not entities or any(isinstance(e, Entity) for e in entities.values())):
         parts.described["entities"] = entity_files.checked(entities)
     elif _is_given(entities):
