@@ -1,8 +1,10 @@
 """`update`, and what it shares with `add`."""
 
+import dataclasses
 import shutil
 
 import helpers
+import jax
 import numpy as np
 import pytest
 
@@ -66,6 +68,30 @@ def test_a_new_relation_gets_vectors_and_rules(before):
     lists = mkge_jax.predict_many(model, [(None, "makes", item) for _, _, item in inverse[:20]], top_k=1)
     assert [own[0].head for own in lists] == [town for town, _, _ in inverse[:20]]
     assert mkge_jax.evaluate(model)["link_prediction"]["default"]["filtered"]["mrr"] > helpers.mrr(before) - 0.05
+
+
+def test_an_entity_with_all_its_facts_withdrawn_is_not_suggested_until_it_has_one_again(before):
+    def is_suggested(model, **limits):
+        answers = [answer for name in ("has_type", "made_in") for answer in mkge_jax.missing_facts(model, name)]
+        answers += mkge_jax.predict(model, None, "in_country", "country5", top_k=len(model.entities), **limits)
+        return any("item3" in (answer.head, answer.tail) for answer in answers)
+
+    own = [row for row in OLD if row[0] == "item3"]
+    model = mkge_jax.update(before.model, {"withdrawn": own})
+    assert not is_suggested(model) and is_suggested(model, candidates=["item3"])
+    assert not model.own_views["structure"].present[model.entities.index("item3")]
+    assert mkge_jax.predict(model, "item3", "has_type")[0].confidence < 0.5
+    assert is_suggested(mkge_jax.update(model, own[:1]))
+
+
+def test_an_update_fits_nothing_to_the_test_triples(before):
+    graph, new = before.model.graph, [(f"town{n}", "twin_of", f"town{n + 1}") for n in range(20)]
+    other = dataclasses.replace(before.model, graph=dataclasses.replace(graph, test=graph.test[:, ::-1]))
+    first, second = (
+        jax.tree.leaves((own.main_table, own.relation_table, own.rules, vars(own.stage), own.calibration))
+        for own in (mkge_jax.update(model, new) for model in (before.model, other))
+    )
+    np.testing.assert_equal(first, second)
 
 
 def test_a_new_entity_can_bring_its_links_to_one_question(before):

@@ -81,6 +81,8 @@ def _print_difference(before: Model, after: Model, workdir: str) -> None:
     denied = renumbering.mapped(before.denied.triples, entity, relation)
     if no_facts := int(np.sum(~triples.contains(np.concatenate([denied, remaining]), after.denied.triples))):
         log.info("%d of the withdrawn triples were no facts of the model. They will not be suggested.", no_facts)
+    if retired := [after.entities[number] for number in np.setdiff1d(after.retired, entity[before.retired])]:
+        log.info("With no fact left, and so no longer suggested: %s. `removed.csv` removes an entity.", some(retired))
     left = f"Removed {removed:,} entities with {len(before.known) - len(remaining):,} triples. " if removed else ""
     print(
         f"Added {len(after.known) - kept:,} triples, {len(new['entities']):,} entities and {len(new['relations']):,} "

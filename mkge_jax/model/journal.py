@@ -21,6 +21,7 @@ class Journal:
         history: a digest for each update and retrain, in order.
         facts: the triples that updates have stated or withdrawn. The graph says which of the two came last.
         entities: the numbers of those that updates have added or described.
+        emptied: the numbers of the entities that have at some time had their last fact withdrawn.
         trained_on: the number of training triples in the last full run, or 0 before the first update.
         changed: the number of facts added and withdrawn since that run.
         waiting: the modalities for which updates have brought inputs that only a full run can learn to use.
@@ -30,6 +31,7 @@ class Journal:
     history: tuple[str, ...] = ()
     facts: np.ndarray = dataclasses.field(default_factory=lambda: NO_TRIPLES)
     entities: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
+    emptied: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, np.int32))
     trained_on: int = 0
     changed: int = 0
     waiting: tuple[str, ...] = ()
@@ -39,7 +41,7 @@ class Journal:
     def of_everything(cls, graph: Graph) -> "Journal":
         """For a file that says that it was updated and not how, so that any part may have come from an update."""
         facts = np.concatenate([graph.triples, *graph.false_triples.values()])
-        return cls((UNKNOWN,), facts, np.arange(len(graph.entities), dtype=np.int32), len(graph.train))
+        return cls((UNKNOWN,), facts, np.arange(len(graph.entities), dtype=np.int32), trained_on=len(graph.train))
 
     def followed_by(self, *content: bytes) -> "Journal":
         """With one more step in its history."""
@@ -48,9 +50,9 @@ class Journal:
 
     def renumbered(self, entity: np.ndarray, relation: np.ndarray) -> "Journal":
         """By the new number of each entity and relation, which is -1 for one that is gone."""
-        entities = entity[self.entities]
+        entities, emptied = entity[self.entities], entity[self.emptied]
         facts = renumbering.mapped(self.facts, entity, relation)
-        return dataclasses.replace(self, facts=facts, entities=entities[entities >= 0])
+        return dataclasses.replace(self, facts=facts, entities=entities[entities >= 0], emptied=emptied[emptied >= 0])
 
     def as_changes(self, graph: Graph) -> Graph:
         """All the updates as one. `graph` is the model's present graph."""

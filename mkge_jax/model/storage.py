@@ -32,7 +32,7 @@ MODEL_FILE = "model.safetensors"
 SPARE_FILE = "updated.safetensors"
 """A second copy of a model that has been updated or tuned, since no `train` could make that again."""
 _LABELS = ("entities", "relations", "names", "descriptions", "kinds")
-_JOURNAL_ARRAYS = ("facts", "entities")
+_JOURNAL_ARRAYS = ("facts", "entities", "emptied")
 _OBJECTS = ("interaction", "modalities")
 _ENCODERS = ("text_encoder", "image_encoder", "image_weights")
 

@@ -276,6 +276,12 @@ class Model:
         false = self.graph.false_triples.get("train", np.zeros((0, 3), np.int32))
         return Facts(false, len(self.entities), len(self.relations))
 
+    @functools.cached_property
+    def retired(self) -> np.ndarray:
+        """Entities whose facts have all been withdrawn. Since they lack every fact, they would top suggestions."""
+        emptied = self.journal.emptied
+        return emptied[~occurring(self.known, len(self.entities))[emptied]] if len(emptied) else emptied
+
     def but(self, **changes: Any) -> "Model":
         """`dataclasses.replace`, which spares computing again the tables that the changes leave as they are."""
         changed = dataclasses.replace(self, **changes)

@@ -116,24 +116,25 @@ def apply(model: Model, changes: Graph, context: Context, mines_again: bool = Tr
     for column in filter(None, (changes.names, changes.descriptions, changes.kinds)):
         is_described |= np.array(list(map(bool, column)))
     rows = np.concatenate([changes.triples, *changes.false_triples.values()])
-    rows = renumbering.mapped(rows, entities, renumbering.places(changes.relations, graph.relations))
-    journal, lost = smaller.journal, len(model.known) - len(smaller.known)
+    rows = triples.distinct(renumbering.mapped(rows, entities, renumbering.places(changes.relations, graph.relations)))
+    was_fact, is_fact = (
+        triples.contains(own.known, rows) if len(rows) else np.zeros(0, bool) for own in (smaller, grown)
+    )
+    ends = rows[was_fact & ~is_fact, ::2].ravel()
+    emptied = ends[~triples.occurring(grown.known, count)[ends]] if len(ends) else ends
+    journal = smaller.journal
     journal = dataclasses.replace(
         journal,
         facts=np.concatenate([journal.facts, rows]),
         entities=triples.numbered(np.concatenate([journal.entities, entities[is_described]]))[0],
+        emptied=triples.numbered(np.concatenate([journal.emptied, emptied]))[0],
         trained_on=journal.trained_on or len(model.graph.train),
-        changed=journal.changed + lost + (_count_changed(smaller.known, grown.known, rows) if len(rows) else 0),
+        changed=journal.changed + len(model.known) - len(smaller.known) + int(np.sum(was_fact != is_fact)),
         waiting=tuple(dict.fromkeys((*journal.waiting, *waiting))),
     )
     told = repr((changes.fingerprint(), list(changes.kinds), sorted(changes.removed))).encode()
     content = [own.values[entities].tobytes() for own in inputs.values()]
     return grown.but(journal=journal.followed_by(told, rows.tobytes(), *content))
-
-
-def _count_changed(before: np.ndarray, after: np.ndarray, rows: np.ndarray) -> int:
-    rows = triples.distinct(rows)
-    return int(np.sum(triples.contains(before, rows) != triples.contains(after, rows)))
 
 
 def _report_unused(model: Model, changes: Graph) -> list[str]:

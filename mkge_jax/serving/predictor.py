@@ -99,7 +99,7 @@ class Predictor:
         require(queries, Iterable, "queries", "a list of (head, relation, tail)")
         wanted = Limits.of(limits)
         ids = np.array([numbered(self.model, query) for query in queries], np.int32).reshape(-1, 3)
-        barred, is_asked = wanted.barred(self.model), ids == ASKED
+        barred, is_asked = self._barred(wanted), ids == ASKED
         parts = [self._best_entities(ids, np.flatnonzero(is_asked[:, HEAD] | is_asked[:, TAIL]), wanted, barred)]
         if len(for_relation := np.flatnonzero(is_asked[:, RELATION])):
             parts.append(self._best_relations(ids, for_relation, wanted))
@@ -120,15 +120,15 @@ class Predictor:
         """
         require(relation, str, "relation", "an id or a name as text")
         wanted, number = Limits.of(limits), self.model.relation_labels.find(relation)
-        barred = wanted.barred(self.model)
+        barred, retired = self._barred(wanted), self.model.retired
         for_head = bool(self._directions.for_head[number])
         anchors = missing.anchors(
-            self._answerer, number + for_head * len(self.model.relations), wanted.top_k, barred if for_head else []
+            self._answerer, number + for_head * len(self.model.relations), wanted.top_k, barred if for_head else retired
         )
         ids = np.full((len(anchors), 3), ASKED, np.int32)
         ids[:, RELATION], ids[:, TAIL if for_head else HEAD] = number, anchors
         each = dataclasses.replace(wanted, top_k=max(10, -(-wanted.top_k // max(len(anchors), 1))), include_known=False)
-        found = self._best_entities(ids, np.arange(len(ids)), each, barred[:0] if for_head else barred)
+        found = self._best_entities(ids, np.arange(len(ids)), each, retired if for_head else barred)
         found = self._judged(found, wanted)
         if self.model.calibration is None:
             found = found._replace(score=self._scores(found.triples))
@@ -144,6 +144,11 @@ class Predictor:
     ) -> list[search.Match]:
         """The entities most like a text or some pictures. See `mkge_jax.search`."""
         return search.search(self.model, text, images, feature_dir=self._feature_dir, **limits)
+
+    def _barred(self, limits: Limits) -> np.ndarray:
+        """An entity whose facts have all been withdrawn is offered only if it is listed as a candidate."""
+        barred = limits.barred(self.model)
+        return np.concatenate([barred, self.model.retired]) if limits.candidates is None else barred
 
     @property
     def _directions(self) -> confidence.Directions:
