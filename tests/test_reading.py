@@ -169,8 +169,8 @@ def test_column_order_comes_from_the_flag_then_the_header_then_the_list(tmp_path
         ("c", "b", "a"),
         ("f", "e", "d"),
     }
-    with pytest.raises(UserError, match="--columns=head,tail must"):
-        load_graph(tmp_path, columns="head,tail")
+    with pytest.raises(UserError, match="--columns=head,relation must"):
+        load_graph(tmp_path, columns="head,relation")
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from mkge_jax.graph import changes as graph_changes
 from mkge_jax.graph import notes, splits, triples
 from mkge_jax.graph.graph import SPLITS, Attributes, Entity, Graph, Picture
 from mkge_jax.graph.labels import Index, canonical
-from mkge_jax.io import entity_files, numbering, picture_files
-from mkge_jax.io.parts import Parts
+from mkge_jax.io import entity_files, literals, numbering, picture_files
+from mkge_jax.io.parts import Labelled, Parts
 from mkge_jax.progress import some
 
 _NO_TRIPLES = np.zeros((0, 3), np.int32)
@@ -22,8 +22,7 @@ def assemble(parts: Parts, holdout: float, seed: int) -> Graph:
     """The graph to train on, with all three splits."""
     if "train" not in parts.triples:
         raise UserError("There are no training triples.")
-    given = {split: parts.triples[split] for split in SPLITS if split in parts.triples}
-    entities, relations, facts = numbering.number(given, parts.entities, parts.relations)
+    entities, relations, facts = _numbered(parts, {})
     _check_column_order(facts, entities, relations)
     linked = entities
     if parts.described:
@@ -33,7 +32,9 @@ def assemble(parts: Parts, holdout: float, seed: int) -> Graph:
     if parts.described:
         _check_described(parts, linked)
     graph = _graph(parts, entities, relations, complete, _pictures(parts, entities))
-    made = tuple(split for split in SPLITS if split in parts.held_out or split not in given and len(complete[split]))
+    made = tuple(
+        split for split in SPLITS if split in parts.held_out or split not in parts.triples and len(complete[split])
+    )
     graph = dataclasses.replace(graph, false_triples=false, held_out=made)
     parts.origin.notes = list(dict.fromkeys(parts.origin.notes + notes.about_coverage(graph)))
     return graph
@@ -44,8 +45,7 @@ def changes(parts: Parts, known_entities: Sequence[str], known_relations: Sequen
     false = parts.withdrawn
     for rows in parts.false_triples.values():
         false = false.followed_by(rows)
-    given = {split: parts.triples[split] for split in SPLITS if split in parts.triples}
-    entities, relations, numbered = numbering.number(given | {"false": false}, parts.entities, parts.relations)
+    entities, relations, numbered = _numbered(parts, {"false": false})
     facts = {split: triples.distinct(rows) for split, rows in numbered.items()}
     withdrawn = facts.pop("false")
 
@@ -63,6 +63,17 @@ def changes(parts: Parts, known_entities: Sequence[str], known_relations: Sequen
 def of_entities(entities: Mapping[str, Entity]) -> Graph:
     """A graph without triples that holds these entities, by id, with their pictures, kinds and attributes."""
     return changes(Parts(described={"entities": entity_files.checked(entities)}), (), ())
+
+
+def _numbered(parts: Parts, more: dict[str, Labelled]) -> numbering.Numbered:
+    """Numbers the splits and `more`. Literals are quickest to find by number, and then leave."""
+
+    def number() -> numbering.Numbered:
+        given = {split: parts.triples[split] for split in SPLITS if split in parts.triples}
+        return numbering.number(given | more, parts.entities, parts.relations)
+
+    numbered = number()
+    return number() if literals.take_out(parts, numbered) else numbered
 
 
 def _extended(labels: list[str], more: Sequence[str]) -> list[str]:

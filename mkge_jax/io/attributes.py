@@ -9,17 +9,15 @@ from typing import NamedTuple
 from mkge_jax.errors import UserError
 from mkge_jax.io import tables, values
 from mkge_jax.io.formats.table import Table
+from mkge_jax.io.parts import Numbers
 from mkge_jax.progress import some
-
-Numbers = dict[str, dict[str, float]]
-"""For each entity id, its values by attribute."""
 
 _WORDS = {
     "id": ["id", "entityid", "entity", "head", "subject", "uri", "iri", "sku", "key"],
     "attribute": ["attribute", "attr", "property", "predicate", "relation", "name", "feature", "variable", "key"],
     "value": ["value", "val", "number", "literal", "object", "tail"],
 }
-_CODES = {"id", "idx", "row", "unnamed", "key", "code", "sku", "ean", "upc", "gtin", "isbn", "barcode"}
+_CODES = {"id", "ids", "idx", "row", "unnamed", "key", "code", "sku", "ean", "upc", "gtin", "isbn", "barcode"}
 _CODES |= {"zip", "zipcode", "postcode", "phone", "fax"}
 _SAMPLE = 1000
 _MIN_READABLE = 0.5

@@ -1,24 +1,21 @@
 """Recognising the files of a data folder."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mkge_jax.errors import UserError
-from mkge_jax.io import attributes, entity_files, feature_files, file_roles, removals, tables
+from mkge_jax.io import attributes, contents, entity_files, feature_files, file_roles, headers, removals, tables
 from mkge_jax.io.formats import rdf
 from mkge_jax.io.formats.text import stem_and_suffix
 from mkge_jax.io.parts import Parts
+from mkge_jax.io.triples import columns as triple_columns
 from mkge_jax.io.triples import name_maps
 from mkge_jax.io.triples.name_maps import NameMap
-from mkge_jax.io.triples.reader import WITHDRAWN, TripleReader
+from mkge_jax.io.triples.reader import SPLIT_STEMS, WITHDRAWN, TripleReader
 from mkge_jax.progress import some
 
-SPLIT_STEMS = {
-    "train": ("train", "training", "triples"),
-    "valid": ("valid", "validation", "dev", "val"),
-    "test": ("test", "testing"),
-}
 _MAP_STEMS = {
     "entities": ("entity2id", "ent2id", "entity_ids", "ent_ids", "id2entity", "id2ent"),
     "relations": ("relation2id", "rel2id", "relation_ids", "rel_ids", "id2relation", "id2rel"),
@@ -27,9 +24,9 @@ HELD_OUT_FILE = "held_out.json"
 """In an exported graph: the splits that we took from the user's triples."""
 _RELATION_STEMS = ("relations", "relation2text")
 _PROSE_STEMS = ("readme", "license", "licence", "credits")
-_NO_TRIPLES = ("entity2wikidata", "stat", "stats", "statistics", *_PROSE_STEMS)
-_MAIN_SUFFIXES = ("", ".tsv", ".txt", ".csv", ".tab", ".parquet", ".nt")
-"""A file in another format is most likely a copy, or the original, if one of these has the same name."""
+_NO_TRIPLES = ("entity2wikidata", "held_out", "stat", "stats", "statistics", *_PROSE_STEMS)
+_SPLIT_WORDS = [stem for stems in SPLIT_STEMS.values() for stem in stems]
+_GRAPH_FOLDERS = ("nodes", "vertices", "entities", "edges", "relationships", "relations", "links", *_SPLIT_WORDS)
 
 
 class _Folder:
@@ -42,14 +39,30 @@ class _Folder:
 
     def __init__(self, path: Path, is_change: bool):
         self.path = path
-        self.entries = sorted(entry for entry in path.iterdir() if not entry.name.startswith((".", "~$")))
-        readable = (*tables.SUFFIXES, *rdf.SUFFIXES)
-        self.tables = [entry for entry in self.entries if entry.is_file() and stem_and_suffix(entry)[1] in readable]
-        roles = {path: file_roles.of_change(path) if is_change else _role_in_whole_data(path) for path in self.tables}
+        self.entries = _entries(path)
+        self.tables = list(_tables(path))
+        roles = {path: file_roles.of_change(path) if is_change else self._role(path) for path in self.tables}
         self.roles = {path: role for path, role in roles.items() if role != file_roles.FACTS}
         if not is_change and len(self.tables) == 1 and stem_and_suffix(self.tables[0])[0] not in self.roles.values():
             self.roles = {}  # A lone `withdrawn-drugs.csv` is the graph itself.
         self.tables = [path for path in self.tables if path not in self.roles]
+
+    def stem(self, path: Path) -> str:
+        """The name of the table that a file holds or is a part of. Any file in `train/` is a part of train."""
+        top = path.relative_to(self.path).parts[0].lower()
+        if top in _SPLIT_WORDS:
+            return top
+        name = tables.name_of(path).lower()
+        return "" if name == self.path.absolute().stem.lower() and not top.startswith(name) else name
+
+    def _role(self, path: Path) -> str:
+        """Stricter than in an update, since a data folder often holds other files too."""
+        stem = stem_and_suffix(path)[0]
+        if file_roles.words(path)[:1] == [WITHDRAWN]:
+            return WITHDRAWN
+        if stem in entity_files.STEMS and path.name != "entities.dict":
+            return file_roles.ENTITIES
+        return stem if stem in (file_roles.ATTRIBUTES, file_roles.REMOVED) else file_roles.FACTS
 
     def holding(self, role: str) -> list[Path]:
         """The tables with this role. Of `entity_files.STEMS`, the later ones come later, since they win."""
@@ -60,28 +73,45 @@ class _Folder:
     def named(self, *stems: str) -> list[Path]:
         """The tables with any of these names, in the order of the names."""
         found = [path for stem in stems for path in _preferred(p for p in self.tables if stem_and_suffix(p)[0] == stem)]
-        return [path for path in found if stem_and_suffix(path)[1] != ".dict"]
+        return [path for path in found if stem_and_suffix(path)[1] != ".dict" and path.parent == self.path]
 
-    def only(self, *stems: str) -> Path | None:
+    def only(self, *stems: str) -> list[Path]:
+        """The one table with any of these names, which may be in parts."""
         found = _preferred(self.named(*stems))
         if len(found) > 1:
             raise UserError(f"{self.path} has both {found[0].name} and {found[1].name}. Keep one of them.")
-        return found[0] if found else None
+        return found or _preferred(path for path in self.tables if self.stem(path) in stems)
+
+    def ending_in(self, stems: Iterable[str]) -> list[Path]:
+        """The tables that are named by one of `stems`, alone or after a prefix as in `wiki-train.txt`."""
+        endings = tuple(mark + stem for stem in stems for mark in "-_.")
+        return _preferred(path for path in self.tables if f"-{self.stem(path)}".endswith(endings))
 
 
-def _role_in_whole_data(path: Path) -> str:
-    """Stricter than in an update, since a data folder often holds other files too."""
-    stem = stem_and_suffix(path)[0]
-    if file_roles.words(path)[:1] == [WITHDRAWN]:
-        return WITHDRAWN
-    if stem in entity_files.STEMS and path.name != "entities.dict":
-        return file_roles.ENTITIES
-    return stem if stem in (file_roles.ATTRIBUTES, file_roles.REMOVED) else file_roles.FACTS
+def _entries(folder: Path) -> list[Path]:
+    """In order, but a header before its parts. Marks such as Spark's `_SUCCESS` are passed over."""
+    found = [
+        entry
+        for entry in folder.iterdir()
+        if not re.match(r"\.|~\$|_(SUCCESS|started|committed|\w*metadata)", entry.name)
+    ]
+    return sorted(found, key=lambda entry: ("header" not in entry.name, entry))
+
+
+def _tables(folder: Path) -> Iterator[Path]:
+    """The files that may be tables, also from the folders within that are named for a part of a graph or hold parts."""
+    for entry in _entries(folder):
+        if entry.is_file() and stem_and_suffix(entry)[1] in (*tables.SUFFIXES, *rdf.SUFFIXES):
+            yield entry
+        elif entry.is_dir() and entry.name.lower() not in ("images", "features"):
+            has_parts = "=" in entry.name or any(entry.glob("part[-._]*")) or any(entry.glob("*-of-[0-9]*"))
+            if has_parts or entry.stem.lower() in _GRAPH_FOLDERS:
+                yield from _tables(entry)
 
 
 def _preferred(paths: Iterable[Path]) -> list[Path]:
     paths = list(paths)
-    return [path for path in paths if stem_and_suffix(path)[1] in _MAIN_SUFFIXES] or paths
+    return [path for path in paths if stem_and_suffix(path)[1] in tables.MAIN_SUFFIXES] or paths
 
 
 def read_file(parts: Parts, path: Path, columns: str | None) -> None:
@@ -127,21 +157,23 @@ def read(parts: Parts, path: Path, columns: str | None) -> None:
             parts.images = entry
         elif entry.is_dir() and entry.name == "features":
             parts.shipped_features = entry
-    used = {*map(Path, parts.origin.files), parts.images, parts.shipped_features}
+    used = {
+        *(place for file in map(Path, parts.origin.files) for place in (file, *file.parents)),
+        parts.images,
+        parts.shipped_features,
+    }
     pictures = {image for described in parts.described.values() for e in described.values() for image in e.images}
     used |= {place for image in pictures for place in (image, *image.parents)}
-    if unread := [p.name for p in folder.entries if p not in used and stem_and_suffix(p)[0] not in _PROSE_STEMS]:
+    everything = dict.fromkeys(sorted(folder.entries) + [file for file in folder.tables if file.parent in used])
+    if unread := [
+        str(p.relative_to(path)) for p in everything if p not in used and stem_and_suffix(p)[0] not in _PROSE_STEMS
+    ]:
         parts.origin.notes.append(f"Not read: {some(unread)}.")
 
 
 def describe(parts: Parts, source: object) -> None:
     """Adds a table of entities, from a file or from memory."""
-    name = str(source) if tables.is_path(source) else "entities"
-    parts.described[name] = entity_files.read(
-        source, parts.origin.notes, parts.has_entity, {*parts.kinds, *parts.known_entities}
-    )
-    if tables.is_path(source):
-        parts.origin.files.append(name)
+    entity_files.describe(parts, [source])
 
 
 def _held_out(path: Path) -> tuple[str, ...]:
@@ -160,6 +192,20 @@ def _read_attributes(parts: Parts, path: Path) -> None:
 
 
 def _read_triples(parts: Parts, folder: _Folder, columns: str | None) -> None:
+    splits = {split: files for split, stems in SPLIT_STEMS.items() if (files := _split_files(folder, stems))}
+    is_openke = not folder.only(*SPLIT_STEMS["train"]) and bool(folder.only("train2id"))
+    other_stems = {*_NO_TRIPLES, *_MAP_STEMS["entities"], *_MAP_STEMS["relations"], *_RELATION_STEMS}
+    taken = [*(file for files in splits.values() for file in files), *folder.ending_in(file_roles.FALSE_WORDS)]
+    other_stems |= set(map(folder.stem, taken)) | {f"{split}2id" for split in SPLIT_STEMS}
+    free = dict.fromkeys(stem for path in folder.tables if (stem := folder.stem(path)) not in other_stems)
+    rest = [path for stem in free for path in _preferred(p for p in folder.tables if folder.stem(p) == stem)]
+    rest = [path for path in rest if stem_and_suffix(path)[1] != ".dict"]
+    if "train" not in splits and not is_openke:
+        edges = [file for file in folder.only("relations") if not rest or not _lists_relations(file, parts)]
+        folder.tables = [file for file in folder.tables if file not in edges]
+        if rest + edges or not parts.is_change:
+            splits, rest = {"train": _checked_as_train(folder, rest + edges, splits, parts)} | splits, []
+
     maps = {noun: _name_map(folder, noun) for noun in _MAP_STEMS}
     relation_list: set[str] = set()
     if relation_map := maps["relations"]:
@@ -170,16 +216,15 @@ def _read_triples(parts: Parts, folder: _Folder, columns: str | None) -> None:
             parts.origin.files.append(str(file))
 
     reader = TripleReader(parts, columns, relation_list, maps["entities"], relation_map)
-    if not folder.only(*SPLIT_STEMS["train"]) and folder.only("train2id"):
-        for split in SPLIT_STEMS:
-            if numbered := folder.only(f"{split}2id"):
-                reader.read_openke(numbered, split)
-    else:
-        for split, file in _split_files(folder, parts).items():
-            reader.read(file, split)
+    for split in SPLIT_STEMS:
+        if is_openke and (numbered := folder.only(f"{split}2id")):
+            reader.read_openke(numbered[0], split)
+        elif split in splits and not is_openke:
+            reader.read_files(splits[split], split)
+    reader.offer(rest)
     for split, stems in SPLIT_STEMS.items():
         endings = [stem + mark + word for stem in stems for mark in "_-" for word in file_roles.FALSE_WORDS]
-        for file in _ending_in(folder, endings):
+        for file in folder.ending_in(endings):
             reader.read(file, split, is_negatives=True)
     for file in folder.holding(WITHDRAWN):
         reader.read(file, WITHDRAWN)
@@ -215,37 +260,21 @@ def _name_map(folder: _Folder, noun: str) -> NameMap | None:
     return None
 
 
-def _ending_in(folder: _Folder, stems: Iterable[str]) -> list[Path]:
-    """The tables that are named by one of `stems`, alone or after a prefix as in `wiki-train.txt`."""
-    endings = tuple(mark + stem for stem in stems for mark in "-_.")
-    return _preferred(path for path in folder.tables if f"-{stem_and_suffix(path)[0]}".endswith(endings))
+def _split_files(folder: _Folder, stems: Iterable[str]) -> list[Path]:
+    prefixed = folder.ending_in(stems)
+    return folder.only(*stems) or (prefixed if len(set(map(folder.stem, prefixed))) == 1 else [])
 
 
-def _split_files(folder: _Folder, parts: Parts) -> dict[str, Path]:
-    """The file of each split. Without one that is named for train, the folder's one other table is that."""
-    paths = {}
-    for split, stems in SPLIT_STEMS.items():
-        prefixed = _ending_in(folder, stems)
-        if file := folder.only(*stems) or (prefixed[0] if len(prefixed) == 1 else None):
-            paths[split] = file
-    if "train" in paths:
-        return paths
-    other_stems = {
-        *entity_files.STEMS,
-        *_RELATION_STEMS,
-        *_NO_TRIPLES,
-        *_MAP_STEMS["entities"],
-        *_MAP_STEMS["relations"],
-    }
-    other_stems |= {stem_and_suffix(path)[0] for path in (*paths.values(), *_ending_in(folder, file_roles.FALSE_WORDS))}
-    rest = _preferred(path for path in folder.tables if stem_and_suffix(path)[0] not in other_stems)
-    if parts.is_change and not rest:
-        return paths
-    largest_split = max((path.stat().st_size for path in paths.values()), default=0)
-    if len(rest) != 1 or rest[0].stat().st_size < largest_split and not parts.is_change:
-        names = sorted(path.name for path in (*folder.tables, *folder.roles))
-        held = f" It has {some(names)}." if names else ""
-        raise UserError(
-            f"{folder.path} has no train.tsv, train.csv or triples.csv, so the training triples are missing.{held}"
-        )
-    return {"train": rest[0]} | paths
+def _lists_relations(path: Path, parts: Parts) -> bool:
+    """Whether `relations.*` has a row for each relation, and not one for each edge."""
+    table = headers.cut(tables.read(path, width=2), parts)
+    return not triple_columns.named_ends(table) and contents.variety(table, 0) == 1
+
+
+def _checked_as_train(folder: _Folder, files: list[Path], splits: dict[str, list[Path]], parts: Parts) -> list[Path]:
+    """Without a table that is named for train, the others hold it, unless they are too small to."""
+    largest_split = max((sum(file.stat().st_size for file in own) for own in splits.values()), default=0)
+    if not files or sum(file.stat().st_size for file in files) < largest_split and not parts.is_change:
+        held = f" It has {some([entry.name for entry in folder.entries], 10)}." if folder.entries else ""
+        raise UserError(f"{folder.path} has no table of edges to train on: the training triples are missing.{held}")
+    return files

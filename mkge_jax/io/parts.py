@@ -11,8 +11,10 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from mkge_jax.graph.graph import SPLITS, Entity, Graph, Origin, Picture
-from mkge_jax.io.attributes import Numbers
 from mkge_jax.io.feature_files import Vectors
+
+Numbers = dict[str, dict[str, float]]
+"""For each entity id, its values by attribute."""
 
 
 class Labelled(NamedTuple):
@@ -33,6 +35,9 @@ class Labelled(NamedTuple):
 
     def select(self, mask: np.ndarray) -> "Labelled":
         return self if mask.all() else Labelled(*(column.filter(mask) for column in self))
+
+    def has_relation(self, label: str) -> bool:
+        return _holds(self.relations, label)
 
     def followed_by(self, other: "Labelled") -> "Labelled":
         pairs = zip(self, other, strict=True)
@@ -55,6 +60,7 @@ class Parts:
         described: entities by id, for each file that describes them.
         attributes: numbers by id, for each table of attributes. Unlike a description, these add no entity.
         kinds: the kinds that the type columns of the triples give, by id.
+        end_titles: the names of the columns that hold the ends of the triples.
         entities: an order for ids, where the source has one; `relations` likewise.
         images: a picture folder, or `tfds:NAME`.
         pictures: those that the source itself holds, by id.
@@ -72,6 +78,7 @@ class Parts:
     described: dict[str, Mapping[str, Entity]] = dataclasses.field(default_factory=dict)
     attributes: dict[str, Numbers] = dataclasses.field(default_factory=dict)
     kinds: dict[str, str] = dataclasses.field(default_factory=dict)
+    end_titles: set[str] = dataclasses.field(default_factory=set)
     entities: Sequence[str] = ()
     relations: Sequence[str] = ()
     images: str | Path | None = None
@@ -92,7 +99,7 @@ class Parts:
 
     def has_relation(self, label: str) -> bool:
         """As `has_entity`, for a relation."""
-        return label in self.known_relations or any(_holds(rows.relations, label) for rows in self.triples.values())
+        return label in self.known_relations or any(rows.has_relation(label) for rows in self.triples.values())
 
     def add_graph(self, graph: Graph) -> None:
         """Takes all that a graph holds. A split of it that is empty counts as missing."""

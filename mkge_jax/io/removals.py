@@ -8,7 +8,7 @@ import numpy as np
 from mkge_jax.errors import UserError
 from mkge_jax.io import tables
 from mkge_jax.io.parts import Parts
-from mkge_jax.io.triples import columns
+from mkge_jax.io.triples import names
 
 _ID = {"id": ["id", "ids", "entityid", "entity", "identifier", "uri", "iri", "sku", "key", "nodeid", "name"]}
 
@@ -25,7 +25,7 @@ def read(parts: Parts, source: Any) -> None:
     header = table.names or table.cells(0)
     named = tables.header_roles(header, _ID)
     is_plain_list = len(header) == 1
-    if len(tables.header_roles(header, columns.WORDS)) == 3 or not (named or is_plain_list):
+    if len(tables.header_roles(header, names.WORDS)) == 3 or not (named or is_plain_list):
         raise UserError(
             f"{table.source} must list the entities to remove in a column named id, but it starts with "
             f"{header!r:.100}. Facts to take back belong in a file named withdrawn."

@@ -1,6 +1,7 @@
 """Triples and pictures from prepared TensorFlow Datasets, without TensorFlow."""
 
 import collections
+import dataclasses
 import functools
 import threading
 from collections.abc import Iterator, Mapping
@@ -13,6 +14,7 @@ from tensorflow_datasets.core import read_only_builder
 from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import Entity, Picture
 from mkge_jax.io import picture_decoding
+from mkge_jax.io.formats.table import Table
 from mkge_jax.io.parts import Parts
 from mkge_jax.io.triples import columns
 from mkge_jax.io.triples.reader import TripleReader
@@ -81,13 +83,15 @@ def read(parts: Parts, name: str) -> None:
     builder = _open(name)
     features = builder.info.features
     fields = list(features.keys())
-    order = columns.from_header(fields)
-    if order is None or "train" not in builder.info.splits:
+    header = dataclasses.replace(Table.of_rows(name, []), names=fields)
+    ends = columns.named_ends(header)
+    relations = columns.relation_choices(header, ends) if ends else []
+    if ends is None or len(relations) != 1 or "train" not in builder.info.splits:
         raise UserError(
             f"tfds:{name} needs a train split with head, relation and tail (or lhs, relation and rhs). "
             f"It has the splits {some(list(builder.info.splits))} and the features {some(fields)}."
         )
-    wanted = [fields[column] for column in order]
+    wanted = [fields[column] for column in (ends[0], relations[0], ends[1])]
 
     def rows(split: str) -> Iterator[dict[str, str]]:
         for example in _source(builder, split):

@@ -103,7 +103,7 @@ def _dates(text: str) -> Readings:
             return _dated("day and points", year, second, first)
         return _dated(DAY_FIRST, year, second, first) | _dated(MONTH_FIRST, year, first, second)
     words = re.sub(r"(?<=\d)(st|nd|rd|th)\b|[-,./]", " ", text)
-    for layout in _MONTH_BY_NAME:
+    for layout in _MONTH_BY_NAME if re.fullmatch(r"\s*(\d+\s+)?[^\W\d]{3,9}(\s+\d+){1,2}\s*", words) else ():
         with contextlib.suppress(ValueError):
             date = datetime.datetime.strptime(" ".join(words.split()), layout)
             return _dated("month by name", date.year, date.month, date.day)

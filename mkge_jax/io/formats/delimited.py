@@ -20,6 +20,7 @@ _SAMPLE_LINES = 200
 _PREFERENCE = " |,;"
 """Of two separators that fit equally well, the later one wins. Tabs win over all."""
 _MAX_EXTRA_CELLS = 1000
+_COMMENT = re.compile(r"[#%] [^\t,;|]*")
 _QUOTED_CELL = rb'"[^"]*(?:""[^"]*)*"'
 
 
@@ -29,9 +30,16 @@ def read(path: Path, width: int) -> Table:
     Args:
         width: the fewest cells that a row should have, which guides the choice of separator.
     """
-    sample = list(itertools.islice(text.lines(path), _SAMPLE_LINES))
+    sample, data = list(itertools.islice(text.lines(path), _SAMPLE_LINES)), text.content(path)
+    comments = list(itertools.takewhile(_COMMENT.fullmatch, sample))
+    if not comments:
+        return _read(path, sample, data, width)
+    table = _read(path, sample[len(comments) :], b"\n" * len(comments) + data[len("".join(comments).encode()) :], width)
+    return dataclasses.replace(table, notes=(f"{path}: the lines above line {len(comments) + 1} are comments.",))
+
+
+def _read(path: Path, sample: list[str], data: bytes, width: int) -> Table:
     separator, usual_width = _separator(path, sample, width)
-    data = text.content(path)
     if separator == " " and (data.startswith(b" ") or any(run in data for run in (b"  ", b"\n ", b"\r "))):
         data = re.sub(rb"(?<![^ \r\n]) +", b"", data)  # A run of spaces is one separator.
     if b'"' not in data:
@@ -58,23 +66,26 @@ def _separator(path: Path, sample: list[str], width: int) -> tuple[str, int]:
     is_csv = text.stem_and_suffix(path)[1] == ".csv"
     fits = {}
     for separator in "\t" + _PREFERENCE:
-        widths = [len(row) for row in _split(sample, separator, separator in ",;") if any(map(str.strip, row))]
-        wide_enough = collections.Counter(found for found in widths if found >= max(width, 2))
+        rows = [row for row in _split(sample, separator, separator in ",;") if any(map(str.strip, row))]
+        # Triples may lack the relation, but a mark that ends each line is no separator.
+        wide_enough = collections.Counter(
+            len(row) for row in rows if len(row) > 2 or len(row) == 2 and (width < 3 or row[1])
+        )
         if not wide_enough:
             continue
         usual, count = wide_enough.most_common(1)[0]
-        has_majority = 2 * count >= len(widths)
+        has_majority = 2 * count >= len(rows)
         if separator == "\t":
-            if has_majority or not is_csv:
+            if has_majority or not is_csv and max(wide_enough) >= width:
                 return separator, usual
         elif separator == " ":
             if width == 3 and not is_csv and not all("\t" in line for line in sample):
                 fits[separator] = count, usual
-        elif has_majority or width == 3:
+        elif has_majority or width == 3 and usual > 2:
             fits[separator] = count, usual
     if not fits:
         return ("," if is_csv and not any("\t" in line for line in sample) else "\t"), max(width, 1)
-    best = max(fits, key=lambda separator: (fits[separator][0], _PREFERENCE.index(separator)))
+    best = max(fits, key=lambda own: (fits[own][0], own != " ", fits[own][1] >= width, _PREFERENCE.index(own)))
     if best == ";" and fits.get(",") == fits[";"]:
         raise UserError(f"{path}: commas and semicolons separate its cells equally well. Add a header row.")
     return best, fits[best][1]

@@ -1,8 +1,8 @@
 """A table of text, whose rows remember where they came from."""
 
-import collections
 import dataclasses
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -14,6 +14,7 @@ SAMPLE_ROWS = 50_000
 """The rows by which a table's layout is judged."""
 
 _CHUNK_BYTES = 2**30
+_PART_LINES = 2**40
 
 Row = tuple[int, list[str]]
 """A line number, and the cells."""
@@ -50,6 +51,9 @@ class Table:
         exact: the columns that were stored as numbers, so that a point in them is a decimal point.
         in_memory: whether a caller passed the rows themselves.
         notes: what the user should know about how the source was read.
+        path: the file, if there is one.
+        name: that of the sheet or key where a file has several tables, or else the file's, less any part number.
+        parts: the sources of a table that was joined. Each one's lines start at a further multiple of `_PART_LINES`.
     """
 
     source: str
@@ -61,6 +65,9 @@ class Table:
     exact: frozenset[int] = frozenset()
     in_memory: bool = False
     notes: tuple[str, ...] = ()
+    path: Path | None = None
+    name: str = ""
+    parts: tuple["Table", ...] = ()
 
     @classmethod
     def of_rows(cls, source: str, rows: Sequence[Row]) -> "Table":
@@ -71,12 +78,34 @@ class Table:
         ]
         return cls(source, columns, np.array([line for line, _ in rows], int), widths)
 
+    @classmethod
+    def joined(cls, parts: Sequence["Table"]) -> "Table":
+        """The rows of all parts, which have the same columns."""
+        if len(parts) == 1:
+            return parts[0]
+        return dataclasses.replace(
+            parts[0],
+            columns=[
+                pa.chunked_array([chunk for part in parts for chunk in part.column(place).chunks], pa.string())
+                for place in range(max(len(part.columns) for part in parts))
+            ],
+            lines=np.concatenate([part.lines + number * _PART_LINES for number, part in enumerate(parts)]),
+            widths=np.concatenate([part.widths for part in parts]),
+            notes=tuple(note for part in parts for note in part.notes),
+            parts=tuple(parts),
+        )
+
+    @property
+    def files(self) -> list[str]:
+        return [str(part.path) for part in self.parts or [self] if part.path]
+
     def __len__(self) -> int:
         return len(self.lines)
 
-    def tidied(self) -> "Table":
-        """The table without spaces around its cells, and without empty rows."""
-        table = dataclasses.replace(self, columns=[pc.utf8_trim_whitespace(column) for column in self.columns])
+    def tidied(self, numeric: Container[int] = ()) -> "Table":
+        """The table without empty rows, and without spaces around its cells, which `numeric` columns never have."""
+        trimmed = [own if place in numeric else pc.utf8_trim_whitespace(own) for place, own in enumerate(self.columns)]
+        table = dataclasses.replace(self, columns=trimmed)
         kept = np.zeros(len(table), bool)
         for place in range(len(table.columns)):
             if not kept.all():
@@ -87,10 +116,10 @@ class Table:
         """A column, which is all empty if no row reaches it."""
         return self.columns[place] if place < len(self.columns) else pa.chunked_array([pa.repeat("", len(self))])
 
-    def with_column(self, place: int, cells: Sequence[str]) -> "Table":
-        columns = list(self.columns)
-        columns[place] = column_of(cells)
-        return dataclasses.replace(self, columns=columns)
+    def with_constant(self, name: str, cell: str) -> "Table":
+        columns = [*self.columns, pa.chunked_array([pa.repeat(cell, len(self))])]
+        names = self.names and [*self.names, name]
+        return dataclasses.replace(self, columns=columns, names=names, widths=np.full(len(self), len(columns)))
 
     def filled(self, place: int) -> np.ndarray:
         """`bool[rows]`: whether the cell in this column has any text."""
@@ -133,12 +162,14 @@ class Table:
 
     def where(self, line: int) -> str:
         """The start of a message about a line."""
+        if self.parts:
+            return self.parts[line // _PART_LINES].where(line % _PART_LINES)
         return f"{self.source}, {'row' if self.in_memory else 'line'} {line}"
 
     @property
     def usual_width(self) -> int:
-        widths = collections.Counter(self.widths[:SAMPLE_ROWS].tolist())
-        return widths.most_common(1)[0][0] if widths else 0
+        widths = self.widths[:SAMPLE_ROWS]
+        return int(widths[np.bincount(widths)[widths].argmax()]) if len(widths) else 0
 
     def refuse_wider(self, width: int, remedy: str = "") -> None:
         """A cell beyond `width` most likely means that a separator within a label has shifted the row."""

@@ -55,6 +55,12 @@ def content(path: Path) -> bytes:
     return data
 
 
+def start(path: Path) -> str:
+    """Enough of a file to tell its format."""
+    with opened(path, "rb") as file:
+        return file.read(2**15).decode("utf-8-sig", errors="replace")
+
+
 def document(path: Path) -> str:
     """The whole text of a format such as JSON, which may all be on one line."""
     with opened(path, "rb") as file:

@@ -1,9 +1,8 @@
-"""Sources whose cells have types: Parquet, JSON, spreadsheets, and rows or frames in memory. All become text."""
+"""Sources whose cells have types: Parquet, spreadsheets, and rows or frames in memory. All become text."""
 
 import dataclasses
 import datetime
 import decimal
-import json
 import math
 import uuid
 from collections.abc import Iterable, Mapping
@@ -17,7 +16,6 @@ import pyarrow.compute as pc
 from mkge_jax.errors import UserError
 from mkge_jax.io.formats import text
 from mkge_jax.io.formats.table import Row, Table, column_of, text_column
-from mkge_jax.progress import some
 
 
 def read_parquet(path: Path) -> Table:
@@ -30,48 +28,18 @@ def read_parquet(path: Path) -> Table:
         raise UserError(f"{path} cannot be read as Parquet: {error}") from error
 
 
-def read_json(path: Path) -> Table:
-    """Reads rows that are objects or lists: one on each line, or all in one list, or each under its id."""
-    lines = text.document(path).split("\n")
-    try:
-        whole = json.loads("\n".join(lines))
-    except ValueError as error:
-        if text.stem_and_suffix(path)[1] == ".json" and "Extra data" not in str(error):
-            raise UserError(f"{path} is not JSON: {error}.") from error
-        whole = None
-    if isinstance(whole, list) and all(isinstance(row, list | dict) for row in whole):
-        return _from_records(str(path), enumerate(whole, 1))
-    if isinstance(whole, dict) and text.stem_and_suffix(path)[1] == ".json":
-        keyed = [{"id": key} | value if isinstance(value, dict) else [key, value] for key, value in whole.items()]
-        return _from_records(str(path), enumerate(keyed, 1))
-    records = []
-    for number, line in enumerate(lines, 1):
-        try:
-            if line.strip():
-                records.append((number, json.loads(line)))
-        except ValueError as error:
-            raise UserError(f"{path}, line {number}: not a whole JSON value ({error}).") from error
-    return _from_records(str(path), records)
-
-
-def read_spreadsheet(path: Path) -> Table:
-    """Reads the largest sheet. The others are mostly a cover, notes or sums."""
+def read_spreadsheet(path: Path) -> dict[str, Table]:
+    """The sheets that hold anything, by name."""
     import python_calamine
 
     try:
         with text.opened(path, "rb") as file:
             book = python_calamine.CalamineWorkbook.from_filelike(file)
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
-        filled = [name for name, sheet in sheets.items() if sheet.height]
-        filled.sort(key=lambda name: -sheets[name].height * sheets[name].width)
-        rows = sheets[filled[0]].to_python(skip_empty_area=False) if filled else []
+        rows = {name: sheet.to_python(skip_empty_area=False) for name, sheet in sheets.items() if sheet.height}
     except python_calamine.CalamineError as error:
         raise UserError(f"{path} cannot be read as a spreadsheet: {error}.") from error
-    table = _from_records(str(path), enumerate(rows, 1))
-    if len(filled) > 1:
-        note = f"{path.name}: the sheet {filled[0]} was read, and not {some(filled[1:])}."
-        return dataclasses.replace(table, notes=(note,))
-    return table
+    return {name: from_records(str(path), enumerate(own, 1)) for name, own in (rows or {"": []}).items()}
 
 
 def from_memory(source: str, data: Any) -> Table:
@@ -85,9 +53,9 @@ def from_memory(source: str, data: Any) -> Table:
             rows = [dict(zip(data, row, strict=True)) for row in zip(*map(_as_column, data.values()), strict=True)]
         except (TypeError, ValueError) as error:
             raise UserError(f"{source} must map names to columns of one length: {error}.") from error
-        table = _from_records(source, enumerate(rows, 1))
+        table = from_records(source, enumerate(rows, 1))
     elif isinstance(data, Iterable) and not isinstance(data, str | bytes):
-        table = _from_records(source, enumerate(data, 1))
+        table = from_records(source, enumerate(data, 1))
     else:
         raise UserError(f"{source} must be a path, rows, an array or a table, not {type(data).__name__}.")
     return dataclasses.replace(table, in_memory=True)
@@ -105,7 +73,7 @@ def _from_array(source: str, array: np.ndarray) -> Table:
     if array.ndim != 2:
         raise UserError(f"{source} must have a row for each triple or entity, but its shape is {array.shape}.")
     if array.dtype.kind not in "iufU":
-        return _from_records(source, enumerate(array.tolist(), 1))
+        return from_records(source, enumerate(array.tolist(), 1))
     return _from_arrow(source, pa.table({str(place): column for place, column in enumerate(array.T)}))
 
 
@@ -116,7 +84,7 @@ def _from_frame(source: str, frame: Any) -> Table:
         if not hasattr(frame, "itertuples"):
             raise UserError(f"{source} cannot be read as a table: {error}") from error
     # Arrow refuses a pandas column of mixed types, such as ids that are partly numbers.
-    return _from_records(source, enumerate(frame.astype(object).where(frame.notna(), None).to_dict("records"), 1))
+    return from_records(source, enumerate(frame.astype(object).where(frame.notna(), None).to_dict("records"), 1))
 
 
 def _from_arrow(source: str, table: pa.Table) -> Table:
@@ -133,7 +101,8 @@ def _from_arrow(source: str, table: pa.Table) -> Table:
     )
     columns = [_column_text(column).fill_null("") for column in table.columns]
     lines, widths = np.arange(1, len(table) + 1), np.full(len(table), len(columns))
-    return Table(source, columns, lines, widths, _names(table.column_names), exact=exact).tidied()
+    numeric = [place for place, kind in enumerate(table.schema.types) if pa.types.is_primitive(kind)]
+    return Table(source, columns, lines, widths, _names(table.column_names), exact=exact).tidied(numeric)
 
 
 def _names(names: list[str]) -> list[str] | None:
@@ -171,7 +140,7 @@ def _column_of(cells: Iterable[Any]) -> pa.ChunkedArray:
     return column_of([_cell_text(cell) for cell in cells])
 
 
-def _from_records(source: str, records: Iterable[tuple[int, Any]]) -> Table:
+def from_records(source: str, records: Iterable[tuple[int, Any]]) -> Table:
     """Rows that are all sequences, or all mappings from a column's name to its cell."""
     places: dict[Any, int] = {}
     rows: list[Row] = []

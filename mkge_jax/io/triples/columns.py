@@ -1,26 +1,36 @@
 """Which columns of a table hold the head, the relation and the tail."""
 
 import itertools
-from collections.abc import Collection, Container, Sequence
+from collections.abc import Collection, Container, Mapping
 from typing import NamedTuple
 
 from mkge_jax.errors import UserError
-from mkge_jax.io import tables
+from mkge_jax.io import attributes, contents, tables
 from mkge_jax.io.formats.table import Table
+from mkge_jax.io.triples import names, truth
+from mkge_jax.io.triples.names import WORDS
 
 ROLES = ("head", "relation", "tail")
+MARKERS = {"directed", "undirected", "mutual", "node", "edge", "relationship", "relation", "entity", "nodes", "edges"}
+"""What Gephi, Neo4j and others write under `type`. It says what the row is, and nothing about the graph."""
+
+Ends = tuple[int, int]
 
 
 class Order(NamedTuple):
-    """The column of each part of a triple."""
+    """The column of each part of a triple. Without one for the relation, all links have the same."""
 
     head: int
-    relation: int
+    relation: int | None
     tail: int
+
+    @property
+    def used(self) -> list[int]:
+        return [column for column in self if column is not None]
 
     def __str__(self) -> str:
         roles = dict(zip(self, ROLES, strict=True))
-        return ",".join(roles.get(column, "_") for column in range(max(self) + 1))
+        return ",".join(roles.get(column, "_") for column in range(max(self.used) + 1))
 
 
 class Flag(NamedTuple):
@@ -31,129 +41,113 @@ class Flag(NamedTuple):
     truth: int | None
 
 
-_ENDINGS = ("", "id", "entity", "entityid", "node", "nodeid", "vertex", "uri", "iri", "key", "name", "label", "index")
-_KIND_ENDINGS = ("type", "kind", "nodetype", "entitytype", "class", "category")
-_ENDS = (
-    ("head", "tail"),
-    ("subject subj sub", "object obj"),
-    ("lhs", "rhs"),
-    ("entity1 node1 e1 id1", "entity2 node2 e2 id2"),
-    ("source src", "target destination dst dest tgt"),
-    ("h", "t"),
-    ("s", "o"),
-    ("from", "to"),
-    ("start", "end"),
-    ("x", "y"),
-)
-"""Names of the two ends that go together. The last ones also name extra columns, such as dates."""
-
-
-def _end_names(words: str) -> list[str]:
-    names = [word + ending for word in words.split() for ending in _ENDINGS]
-    names += [start + word for word in words.split() for start in ("id", "node", "entity")]
-    return [name for name in names if name not in ("x", "y")]
-
-
-def _relation_names(words: str, endings: str = "id name label type uri iri") -> list[str]:
-    return [word + ending for word in words.split() for ending in ("", *endings.split())]
-
-
-RELATION_WORDS = [
-    *_relation_names("relation predicate relationship rel pred property attribute"),
-    *_relation_names("edge", "name label type"),
-]
-"""Names that hardly any fact has as a label, unlike the rest of `WORDS["relation"]`."""
-WORDS = {
-    "head": _end_names(" ".join(head for head, _ in _ENDS)),
-    "relation": [*RELATION_WORDS, *_relation_names("link r p"), "type", "label", "kind", "interaction", "edgeid"],
-    "tail": _end_names(" ".join(tail for _, tail in _ENDS)),
-}
-_DIRECTIONS = {"directed", "undirected", "mutual"}
-"""What Gephi writes under `Type`."""
-_MEASURES = ("weight", "score", "value", "count", "rating", "confidence", "time", "timestamp", "date", "id", "")
-
-
 def from_flag(text: str) -> Flag:
     """Parses `head,tail,relation`. `_` stands for a column to pass over, and `truth` for one of true and false."""
     cells = [cell.strip() for cell in text.split(",")]
     roles = tables.header_roles(cells, WORDS | {"truth": ["truth"]})
-    if not roles.keys() >= set(ROLES) or sum(cell != "_" for cell in cells) != len(roles):
-        raise UserError(f"--columns={text} must name head, relation and tail once each, and others as _.")
-    return Flag(Order(*(roles[role] for role in ROLES)), len(cells), roles.get("truth"))
+    if not roles.keys() >= {"head", "tail"} or sum(cell != "_" for cell in cells) != len(roles):
+        raise UserError(f"--columns={text} must name head and tail once each, relation at most once, and others as _.")
+    return Flag(Order(roles["head"], roles.get("relation"), roles["tail"]), len(cells), roles.get("truth"))
 
 
-def from_header(header: Sequence[str], sample: Table | None = None) -> Order | None:
-    """The order that the names give.
-
-    Args:
-        sample: the rows below the header, which decide among several names that could be the relation's.
-    """
-    named = [column for column, name in enumerate(header) if name]
-    relations = _relation_columns(header, sample)
-    ends = named_ends(header)
-    if ends and not relations:
-        taken = {*ends, *(kind_columns(header) or ())}
-        spare = [column for column in named if column not in taken and not _is_no_relation(header, column, sample)]
-        relations = spare if len(spare) == 1 else []
-    if not ends and relations and len(named) == 3 and tables.plain_name(header[relations[0]]) in RELATION_WORDS:
-        first, second = (column for column in named if column != relations[0])
-        roles = tables.header_roles(header, WORDS)
-        is_reversed = roles.get("head") == second or roles.get("tail") == first
-        ends = (second, first) if is_reversed else (first, second)
-    return Order(ends[0], relations[0], ends[1]) if ends and relations else None
-
-
-def lacking_end(header: Sequence[str]) -> str | None:
-    """The end that a header such as `relation,tail,weight` has no column for."""
+def named_ends(table: Table) -> Ends | None:
+    """The ends that the header names, if the values allow it: `start` and `end` may as well be dates."""
+    header, sample = table.names or [], table.sample()
     roles = tables.header_roles(header, WORDS)
-    lacking = [role for role in ROLES if role not in roles]
-    others = [tables.plain_name(name) for column, name in enumerate(header) if column not in roles.values()]
-    if lacking in (["head"], ["tail"]) and all(name in ("weight", "score", "label", "truth") for name in others):
-        return lacking[0]
-    return None
+    has_relation = any(tables.plain_name(title) in names.RELATION_WORDS for title in header)
+    for head, tail, is_sure in names.pairs(header):
+        if not (ends := _id_columns(sample, head, tail)):
+            continue
+        if is_sure and has_relation:
+            return ends
+        is_linked, is_numeric = contents.are_linked(sample, *ends), contents.are_numbers(sample, ends[0])
+        if any(contents.are_measures(sample, end) for end in ends[: 1 if "relation" in roles else 2]):
+            continue
+        if is_numeric and not is_sure and len(header) > 4 and ends[0] != roles.get("head"):
+            continue  # Such as `source_count` and `target_count`.
+        has_items = has_own_names(sample.select(sample.filled(ends[0])))
+        if has_items and not (is_sure and (is_linked or "" not in head)):
+            continue
+        if is_sure or "relation" in roles or len(relation_choices(sample, ends)) <= 1 or is_linked and not is_numeric:
+            return ends
+    # Ends in other words count if they are the only two ids, and both repeat, or else beside a relation.
+    if "relation" not in roles or not has_relation and len(roles) < 3:
+        ids = [own["id"] for own in names.things(header).values() if "id" in own]
+        if len(ids) != 2 or has_own_names(sample) or max(contents.variety(sample, column) for column in ids) > 0.9:
+            return None
+        return (ids[0], ids[1]) if len(relation_choices(sample, (ids[0], ids[1]))) <= 1 else None
+    others = [own for own in names.things(header).items() if own[0] and roles["relation"] not in own[1].values()]
+    if len(others) > 2:
+        others = [(stem, own) for stem, own in others if stem not in names.MEASURES]
+    if len(others) != 2 or not (ends := _id_columns(sample, others[0][1], others[1][1])):
+        return None
+    if tables.plain_name(header[ends[0]]) == "id" and has_own_names(sample):
+        return None
+    return (ends[1], ends[0]) if roles.get("head") == ends[1] or roles.get("tail") == ends[0] else ends
 
 
-def named_ends(header: Sequence[str]) -> tuple[int, int] | None:
-    """Ends whose names do not go together, like `source` and `end`, count only if there is no other column."""
-    choices = [{"head": _end_names(head), "tail": _end_names(tail)} for head, tail in _ENDS]
-    if sum(map(bool, header)) == 3:
-        choices.append({"head": WORDS["head"], "tail": WORDS["tail"]})
-    for words in choices:
-        if len(roles := tables.header_roles(header, words)) == 2:
-            return roles["head"], roles["tail"]
-    return None
+def has_own_names(table: Table) -> bool:
+    """Whether the rows have names, as items do and links do not."""
+    column = tables.header_roles(table.names or [], {"name": ["name", "title", "nodename", "entityname"]}).get("name")
+    return column is not None and contents.variety(table, column) > 0.8
 
 
-def kind_columns(header: Sequence[str]) -> tuple[int, int] | None:
-    """The columns that give the kind of the head and of the tail, such as `source_type` and `target_type`."""
-    for pair in _ENDS:
-        heads, tails = ([word + ending for word in end.split() for ending in _KIND_ENDINGS] for end in pair)
-        if len(roles := tables.header_roles(header, {"head": heads, "tail": tails})) == 2:
-            return roles["head"], roles["tail"]
-    return None
+def _id_columns(sample: Table, head: names.Thing, tail: names.Thing) -> Ends | None:
+    """Of the columns about each end, the one that tells most entities apart. With kinds, an id need not do so alone."""
+    heads, tails = ([e for e in ("", *names.ID_ENDINGS, *names.NAME_ENDINGS) if e in own] for own in (head, tail))
+    choices = [(head[ending], tail[ending]) for ending in heads if ending in tails]
+    if len(choices) < 2:
+        return choices[0] if choices else (head[heads[0]], tail[tails[0]]) if heads and tails else None
+    counts = [len(sample.distinct(a) | sample.distinct(b)) for a, b in choices]
+    enough = max(counts) / 2 if head.keys() & names.KIND_ENDINGS else max(counts)
+    return next(ends for ends, count in zip(choices, counts, strict=True) if count >= enough)
 
 
-def _holds_directions(sample: Table | None, column: int) -> bool:
-    labels = sample.distinct(column) if sample else set()
-    return bool(labels) and {label.lower() for label in labels} <= _DIRECTIONS
+def about_end(table: Table, end: int) -> dict[str, int]:
+    """The columns that give the `kind`, `name` and `description` of an end: those with its stem."""
+    if not table.names or end >= len(table.names):
+        return {}
+    thing = names.things(table.names)[names.stem_and_ending(table.names[end])[0]]
+    found: dict[str, int] = {}
+    for ending in (*names.KIND_ENDINGS, *names.NAME_ENDINGS, "", "description"):
+        if (column := thing.get(ending, end)) != end:
+            has_few = 2 * contents.variety(table, column) <= contents.variety(table, end)
+            if ending in names.KIND_ENDINGS or ending == "label" and has_few:
+                found.setdefault("kind", column)
+            elif ending or not has_few:
+                found.setdefault(ending if ending == "description" else "name", column)
+    return found
 
 
-def _is_no_relation(header: Sequence[str], column: int, sample: Table | None) -> bool:
-    return tables.plain_name(header[column]) in _MEASURES or _holds_directions(sample, column)
+def relation_choices(table: Table, ends: Ends) -> list[int]:
+    """The best column that is named like a relation, or else all those whose values could be relations."""
+    header, sample = table.names or [], table.sample()
+    plain = list(map(tables.plain_name, header))
+    stems = [names.stem_and_ending(title)[0] for title in header]
+    free = [column for column, stem in enumerate(stems) if stem not in [stems[end] for end in ends]]
+    cells = {column: {cell.lower() for cell in contents.examples(sample, column)} for column in free}
+    free = [c for c in free if not len(sample) or not cells[c] <= MARKERS and not contents.are_sentences(sample, c)]
+
+    def is_spare(column: int, variety: float = 0.9) -> bool:
+        """Whether a column is about each single link."""
+        is_truth = cells[column] <= truth.WORDS and plain[column] in ("label", *truth.NAMES)
+        return len(sample) > 0 and is_truth or len(sample) > 10 and contents.variety(sample, column) > variety
+
+    named = [plain.index(word) for word in WORDS["relation"] if word in plain and plain.index(word) in free]
+    named = [column for column in named if plain[column] not in ("label", "edgeid") or not is_spare(column)]
+    if named:
+        return [min(named, key=lambda column: (is_spare(column), -sample.filled(column).sum()))]
+    return [
+        column
+        for column in free
+        if plain[column] not in (*names.MEASURES, *names.NODE_WORDS["description"])
+        and (plain[column] == "key" or not attributes.is_identifier(header[column]))
+        and not (is_spare(column, 0.5) or contents.are_numbers(sample, column) or cells[column] <= truth.WORDS)
+        and (len(cells[column]) > 1 or len(header) == 3 or len(sample) == 1)
+    ]
 
 
-def _relation_columns(header: Sequence[str], sample: Table | None) -> list[int]:
-    """The columns that are named like a relation, best first. One that is empty or never repeats comes last."""
-    names = list(map(tables.plain_name, header))
-    found = [names.index(word) for word in WORDS["relation"] if word in names]
-    found = [column for column in found if not _holds_directions(sample, column)]
-    if not sample or len(found) < 2:
-        return found
-    counts = {column: len(sample.distinct(column)) for column in found}
-    return sorted(found, key=lambda column: counts[column] == 0 or counts[column] == len(sample) > 20)
-
-
-def from_known(labels: dict[int, set[str]], entities: Container[str], relations: Container[str]) -> Order | None:
+def from_known(labels: Mapping[int, set[str]], entities: Container[str], relations: Container[str]) -> Order | None:
     """The order of rows that add to a graph, from where its entities and relations turn up.
 
     Args:
@@ -175,7 +169,7 @@ def from_known(labels: dict[int, set[str]], entities: Container[str], relations:
     return Order(ends[0], best[0], ends[1]) if len(ends) == 2 else None
 
 
-def from_content(labels: dict[int, set[str]], relations: Collection[str]) -> tuple[Order, str] | None:
+def from_content(table: Table, labels: Mapping[int, set[str]], relations: Collection[str]) -> tuple[Order, str] | None:
     """The order and the reason for it, or None unless the rows leave no doubt. Head precedes tail.
 
     Args:
@@ -185,9 +179,12 @@ def from_content(labels: dict[int, set[str]], relations: Collection[str]) -> tup
     used = list(labels)
 
     def overlap(a: int, b: int) -> float:
-        return len(labels[a] & labels[b]) / min(len(labels[a]), len(labels[b]))
+        return contents.overlap(labels[a], labels[b])
 
     listed = [column for column in used if labels[column].issubset(relations)]
+    rest = [c for c in used if c in listed or not (contents.are_measures(table, c) or contents.are_sentences(table, c))]
+    if len(rest) == 2 and (len(used) == 2 or overlap(*rest) > 0.1):
+        return Order(rest[0], None, rest[1]), "its contents"
     if len(used) != 3:
         # With columns to spare, only head, relation, tail side by side is beyond doubt.
         linked = [(a, b) for a, b in itertools.combinations(used, 2) if overlap(a, b) > 0.1]
@@ -212,3 +209,11 @@ def from_content(labels: dict[int, set[str]], relations: Collection[str]) -> tup
             head, tail = (column for column in used if column != candidates[0])
             return Order(head, candidates[0], tail), reason
     return None
+
+
+def in_use(table: Table, truth_column: int | None = None) -> dict[int, set[str]]:
+    """What occurs in each column that could be a part of a triple."""
+    sample = table.sample()
+    plain = dict(enumerate(map(tables.plain_name, table.names or [])))
+    places = [c for c in range(sample.usual_width) if c != truth_column and plain.get(c) not in names.MEASURES]
+    return {column: own for column in places if (own := sample.distinct(column))}

@@ -5,6 +5,10 @@ from collections.abc import Container, Sequence
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from mkge_jax.errors import UserError
+from mkge_jax.io import contents
+from mkge_jax.io.formats.table import Table
+from mkge_jax.io.triples import names
 from mkge_jax.progress import some
 
 Typed = tuple[pa.ChunkedArray, pa.ChunkedArray]
@@ -14,6 +18,23 @@ Typed = tuple[pa.ChunkedArray, pa.ChunkedArray]
 def qualified(kind: str, label: str) -> str:
     """The id of an entity whose own id is also used under another kind."""
     return f"{kind}:{label}"
+
+
+def of_numbered_things(table: Table, ends: tuple[int, int]) -> tuple[str, ...]:
+    """The kinds that a header such as `user_id,item_id` gives, where both columns have the same numbers."""
+    header = table.names or []
+    if not header or any(names.pairs(header)) or not all(contents.are_numbers(table, end) for end in ends):
+        return "", ""
+    first, second = (names.stem_and_ending(header[end])[0] for end in ends)
+    if first in second or second in first or not contents.are_linked(table, *ends):
+        return "", ""
+    if not pc.any(pc.equal(table.column(ends[0]), table.column(ends[1]))).as_py():  # Nothing links to itself.
+        raise UserError(
+            f"{table.source}: {header[ends[0]]} and {header[ends[1]]} hold the same numbers. If a number means the "
+            f"same in both, name the columns source and target. If not, name them :START_ID({first}) and "
+            f":END_ID({second})."
+        )
+    return first, second
 
 
 def separate(

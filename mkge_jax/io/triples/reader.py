@@ -1,5 +1,6 @@
-"""Reading the triples of one graph, from each of its files or tables in turn."""
+"""Reading the triples of one graph, from each of its files or tables in turn, and the tables of nodes among them."""
 
+import contextlib
 import dataclasses
 from collections.abc import Collection, Sequence
 from pathlib import Path
@@ -7,34 +8,50 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mkge_jax.errors import UserError
-from mkge_jax.io import tables
-from mkge_jax.io.formats import rdf
+from mkge_jax.graph.graph import Entity
+from mkge_jax.io import entity_files, headers, sorting, tables
+from mkge_jax.io.formats import rdf, text
 from mkge_jax.io.formats.table import Table
 from mkge_jax.io.parts import Labelled, Parts
-from mkge_jax.io.triples import columns, headers, kinds, name_maps, plausibility, truth
+from mkge_jax.io.sorting import Edges
+from mkge_jax.io.triples import columns, kinds, layout, name_maps, names, plausibility
 from mkge_jax.io.triples.columns import Order
 from mkge_jax.io.triples.name_maps import NameMap
+from mkge_jax.progress import some
 
 WITHDRAWN = "withdrawn"
 """In place of a split, for facts that no longer hold."""
+SPLIT_STEMS = {
+    "train": ("train", "training", "triples"),
+    "valid": ("valid", "validation", "dev", "val"),
+    "test": ("test", "testing"),
+}
+_ONE_RELATION = "linked_to"
 _OPENKE = Order(head=0, relation=2, tail=1)
 
 
 @dataclasses.dataclass
 class _Found:
-    """The triples of one table. `is_true` is `bool[rows]`, and `kinds` are those of the heads and of the tails."""
+    """The triples of one table.
 
+    Attributes:
+        is_true: `bool[rows]`.
+        about: for the heads and for the tails, the columns of their `kind`, `name` and `description`.
+    """
+
+    source: str
     split: str
     rows: Labelled
     is_true: np.ndarray
     is_negatives: bool
-    kinds: Sequence[pa.ChunkedArray] = ()
+    about: Sequence[dict[str, pa.ChunkedArray]] = ({}, {})
 
 
 class TripleReader:
-    """Puts triples into `parts` once `finish` is called. The first table's layout serves those without a header.
+    """Puts triples into `parts` once `finish` is called.
 
     Args:
         flag: the value of `--columns`.
@@ -51,191 +68,182 @@ class TripleReader:
         relation_map: NameMap | None = None,
     ):
         self._parts, self._notes = parts, parts.origin.notes
-        self._flag = columns.from_flag(flag) if flag else None
-        self._relation_list = relation_list
+        self._layout = layout.Layout(parts, columns.from_flag(flag) if flag else None, relation_list)
         self._maps = {"entities": entity_map, "relations": relation_map}
         self._by_number: dict[str, bool] = {}
-        self._order: Order | None = None
-        self._header: list[str] = []
         self._found: list[_Found] = []
+        self._read: list[Table] = []
+        self._others: list[Table] = []
 
     def read(self, source: Any, split: str, *, is_negatives: bool = False, name: str = "data") -> None:
         """Reads a file, or rows in memory that messages call `name`. In a file of negatives every row is false."""
         if tables.is_path(source):
-            path = Path(source).expanduser()
-            self._parts.origin.files.append(str(path))
-            if syntax := rdf.syntax(path):
-                self._read_rdf(path, syntax, split, is_negatives)
-                return
-        table = tables.read(source, width=3, name=name)
-        self._notes += table.notes
-        header, table = self._cut_header(name_maps.without_count_line(table) if table.separator else table)
-        if not len(table):
-            self._found.append(_Found(split, Labelled.of([]), np.ones(0, bool), is_negatives))
-            return
-        if not table.in_memory:
-            plausibility.check_lines(table)
-        truth_column = None if header else self._unnamed_truth(table)
-        order = self._choose(table, header, truth_column)
-        self._check_rows(table, header, order)
-        if self._flag and self._flag.truth is not None and self._flag.truth < len(table.columns):
-            truth_column = truth.Truth(self._flag.truth)
-        elif header:
-            truth_column = truth.from_header(table, header, order, self._notes)
-        is_true = truth_column.of_rows(table) if truth_column else np.ones(len(table), bool)
-        layout = header or (self._header if len(self._header) == table.usual_width else [])
-        typed = [table.column(column) for column in columns.kind_columns(layout) or () if column not in order]
-        self._found.append(_Found(split, self._labelled(table, order), is_true, is_negatives, typed))
-        if self._parts.is_change:
-            for line, cells in (table if split == WITHDRAWN else table.select(np.flatnonzero(~is_true))).rows():
-                for column in order:
-                    self._parts.origin.places.setdefault(cells[column], table.where(line))
+            self.read_files([Path(source).expanduser()], split, is_negatives=is_negatives)
+        else:
+            self._read_tables(self._headed(tables.read_all(source, 3, name)), {}, split, is_negatives)
+
+    def read_files(self, paths: Sequence[Path], split: str, *, is_negatives: bool = False) -> None:
+        """Reads files that together hold edges, and perhaps nodes and other tables too."""
+        syntaxes = {path: syntax for path in paths if (syntax := rdf.syntax(path))}
+        found = [table for path in paths if path not in syntaxes for table in tables.read_all(path, width=3)]
+        found = [name_maps.without_count_line(table) if table.separator else table for table in found]
+        self._read_tables(self._headed(found), syntaxes, split, is_negatives)
+
+    def offer(self, paths: Sequence[Path]) -> None:
+        """Takes those of these files that are tables of nodes with a header. They may be anything."""
+        found = []
+        for path in paths:
+            with contextlib.suppress(UserError):
+                if headers.may_name_nodes(path):
+                    found += tables.read_all(path, width=2)
+        found = headers.joined(found, self._parts, may_guess=False)
+        self._others += [table for table in found if table.names and not columns.named_ends(table)]
 
     def read_openke(self, path: Path, split: str) -> None:
         """Reads the numbers of head, tail and relation, under a count line."""
         if not all(self._maps.values()):
             raise UserError(f"{path} holds numbers, and needs entity2id.txt and relation2id.txt beside it.")
-        self._parts.origin.files.append(str(path))
-        table = name_maps.without_count_line(tables.read(path, width=3))
         self._by_number = dict.fromkeys(self._maps, True)
-        order = (
-            self._settle(self._flag.order, "--columns") if self._flag else self._settle(_OPENKE, "the OpenKE layout")
-        )
-        self._check_rows(table, [], order)
-        truth_column = self._unnamed_truth(table) if len(table) else None
-        is_true = truth_column.of_rows(table) if truth_column else np.ones(len(table), bool)
-        self._found.append(_Found(split, self._labelled(table, order), is_true, is_negatives=False))
+        if not self._layout.flag:
+            self._layout.settle(_OPENKE, "the OpenKE layout")
+        self._read_edges(Edges(name_maps.without_count_line(tables.read(path, width=3))), split, False, True)
 
     def finish(self) -> None:
         parts = self._parts
-        if typed := [found for found in self._found if len(found.kinds) == 2]:
-            ends = [pair for found in typed for pair in zip(found.rows[::2], found.kinds, strict=True)]
-            ids, parts.kinds = kinds.separate(ends, parts.known_entities, self._notes)
-            for found, heads, tails in zip(typed, ids[0::2], ids[1::2], strict=True):
-                found.rows = found.rows._replace(heads=heads, tails=tails)
+        self._separate_kinds()
         for found in self._found:
             if found.split == WITHDRAWN:
                 parts.withdrawn = parts.withdrawn.followed_by(found.rows)
             elif found.is_negatives:
                 parts.add_false(found.split, found.rows)
             else:
-                parts.triples[found.split] = found.rows.select(found.is_true)
+                earlier = parts.triples.get(found.split, Labelled.of([]))
+                parts.triples[found.split] = earlier.followed_by(found.rows.select(found.is_true))
                 parts.add_false(found.split, found.rows.select(~found.is_true))
+                self._describe_ends(found)
+        unread = [table for table in self._others if not entity_files.add_if_used(parts, table)]
+        read = self._read + [table for table in self._others if table not in unread]
+        for path in dict.fromkeys(table.path for table in unread):
+            if beside := [table for table in read if table.path == path]:
+                self._notes.append(tables.only_read(beside, [table for table in unread if table.path == path]))
+
+    def uses_numbers(self, noun: str) -> bool:
+        """Whether the triples gave their `entities`, or their `relations`, by the numbers of a map."""
+        return self._by_number.get(noun, False)
+
+    def _headed(self, found: Sequence[Table]) -> list[Table]:
+        so_far = dataclasses.replace(self._parts, triples={str(n): own.rows for n, own in enumerate(self._found)})
+        found = [self._layout.with_first_header(table) for table in found]
+        return headers.joined(found, so_far, may_guess=self._layout.is_open and not any(t.in_memory for t in found))
+
+    def _read_tables(self, found: list[Table], syntaxes: dict[Path, str], split: str, is_negatives: bool) -> None:
+        edges, others = sorting.sort(found, has_rivals=bool(syntaxes))
+        holders = {own.table.path for own in edges} | syntaxes.keys()
+        main = {path for path in holders if path and text.stem_and_suffix(path)[1] in tables.MAIN_SUFFIXES}
+        copies = holders - main if main else set()
+        edges, others = (
+            [own for own in edges if own.table.path not in copies],
+            [t for t in others if t.path not in copies],
+        )
+        if self._parts.is_change and split == "train":  # A change may be nodes alone, and no file of it is passed over.
+            rest = [table for table in others if not sorting.is_plainly_nodes(table)]
+            largest = {table.path: table for table in reversed(rest) if table.path not in holders}
+            edges += [Edges(table) for table in reversed(largest.values())]
+        elif not edges and not syntaxes:
+            edges = [Edges(sorting.likeliest(others, self._layout.flag is not None))]
+        self._others += [table for table in others if all(table is not own.table for own in edges)]
+        for path in (path for path in syntaxes if path not in copies):
+            self._read_rdf(path, syntaxes[path], split, is_negatives)
+        splits = {stem: own for own in ("valid", "test") for stem in SPLIT_STEMS[own]} if len(found) > 1 else {}
+        is_alone = sum(own.table.name.lower() not in splits for own in edges) <= 1
+        # A narrow table leaves no choice of ends, and a wide one then takes the same.
+        for own in sorted(edges, key=lambda own: (own.table.name.lower() in splits, len(own.table.columns))):
+            own_split = splits.get(own.table.name.lower(), split) if split == "train" else split
+            self._read_edges(own, own_split, is_negatives, is_alone)
 
     def _read_rdf(self, path: Path, syntax: str, split: str, is_negatives: bool) -> None:
         triples, described, notes = rdf.read(path, syntax)
-        self._settle(Order(0, 1, 2), syntax)
+        self._layout.settle(Order(0, 1, 2), syntax)
         self._notes += notes
+        self._parts.origin.files.append(str(path))
         if described and split != WITHDRAWN:
             self._parts.described[str(path)] = described
             self._parts.self_described.add(str(path))
-        self._found.append(_Found(split, Labelled.of(triples), np.ones(len(triples), bool), is_negatives))
+        self._found.append(_Found(str(path), split, Labelled.of(triples), np.ones(len(triples), bool), is_negatives))
 
-    def _cut_header(self, table: Table) -> tuple[list[str], Table]:
-        """The names of the columns, if there are any, and the rows below them."""
-        if table.names or not len(table):
-            return table.names or [], table
-        is_first = self._order is None and not self._parts.known_entities
-        so_far = dataclasses.replace(self._parts, triples={str(n): found.rows for n, found in enumerate(self._found)})
-        row = 0 if table.cells(0) == self._header else headers.find(table, so_far, is_first)
-        if row is None:
-            if is_first and not table.in_memory and (note := headers.doubt(table)):
-                self._notes.append(note)
-            return [], table
-        header, line = table.cells(row), table.lines[row]
-        if row:
-            self._notes.append(f"{table.source}: the lines above line {line} are a title.")
-        if len(tables.header_roles(header, columns.WORDS)) < 3:
-            self._notes.append(f"{table.where(line)}: {header} was read as a header.")
-        return header, table.select(slice(row + 1, None)).without(header)
+    def _read_edges(self, edges: Edges, split: str, is_negatives: bool, is_alone: bool) -> None:
+        """`is_alone`: whether the split has no other table, so that `--columns` could say what this one's are."""
+        table, parts = edges.table, self._parts
+        self._notes += table.notes
+        self._read.append(table)
+        parts.origin.files += [file for file in table.files if file not in parts.origin.files]
+        if not len(table):
+            self._found.append(_Found(table.source, split, Labelled.of([]), np.ones(0, bool), is_negatives))
+            return
+        table, order, truth_column = self._layout.of(edges, is_alone)
+        is_true = truth_column.of_rows(table) if truth_column else np.ones(len(table), bool)
+        ends = order.head, order.tail
+        about = [{r: table.column(c) for r, c in columns.about_end(table, e).items() if c not in order} for e in ends]
+        titles = [dict(enumerate(table.names or [])).get(end, "") for end in ends]
+        parts.end_titles.update(titles)
+        spaces = edges.spaces if any(edges.spaces) else tuple(map(names.space, titles))
+        if not any(spaces) and not any("kind" in own for own in about) and not self._layout.flag and is_alone:
+            spaces = kinds.of_numbered_things(table, ends)
+        for own, space in zip(about, spaces, strict=True):
+            own |= {"kind": _constant(space, table)} if space else {}
+        rows = self._labelled(table, order, is_alone)
+        self._found.append(_Found(table.source, split, rows, is_true, is_negatives, about))
+        if parts.is_change:
+            for line, cells in (table if split == WITHDRAWN else table.select(~is_true)).rows():
+                for column in order.used:
+                    parts.origin.places.setdefault(cells[column], table.where(line))
 
-    def _unnamed_truth(self, table: Table) -> truth.Truth | None:
-        order = self._flag.order if self._flag else self._order
-        if order and len(self._header) == table.usual_width:  # The first file's header serves this one too.
-            return truth.from_header(table, self._header, order, self._notes)
-        spare = [column for column in range(3, len(table.columns)) if table.filled(column).any()]
-        if not spare or order and spare[-1] in order:
-            return None
-        before = sum(table.sample().filled(column).any() for column in range(spare[-1]))
-        is_passed_over = bool(self._flag and spare[-1] < self._flag.width)
-        return truth.from_content(table, spare[-1], is_passed_over) if before >= 3 else None
-
-    def _choose(self, table: Table, header: list[str], truth_column: truth.Truth | None) -> Order:
-        if self._order is None:
-            self._header = header
-        if self._flag:
-            return self._settle(self._flag.order, "--columns")
-        if end := columns.lacking_end(header):
-            raise UserError(f"{table.source}: the header {header} has no {end}. Add it, or give --columns.")
-        sample = table.sample()
-        if order := columns.from_header(header, sample):
-            return self._settle_if_plausible(table, order, "the header")
-        if columns.named_ends(header) and sum(map(bool, header)) > 2 and not self._order:
-            raise UserError(
-                f"{table.source}: none of the columns {header} holds relations. {plausibility.ADD_A_RELATION} "
-                "Or name the one that does, as in --columns=head,tail,_,relation."
-            )
-        if self._order:
-            return self._order
-        filled = np.sum([sample.filled(column) for column in range(len(sample.columns))], axis=0)
-        if (filled < 3).any():
-            raise plausibility.too_few(table, int((filled < 3).argmax()))
-        in_use = [c for c in range(sample.widths.min()) if not truth_column or c != truth_column.column]
-        labels = {column: own for column in in_use if (own := sample.distinct(column))}
-        if table.in_memory and not header and len(labels) == 3:
-            return self._settle(Order(*labels), "the order of the rows' cells")
-        parts = self._parts
-        if parts.known_entities and (order := columns.from_known(labels, parts.known_entities, parts.known_relations)):
-            return self._settle_if_plausible(table, order, "the known labels")
-        if len(labels) >= 3 and (found := columns.from_content(labels, self._relation_list)):
-            return self._settle_if_plausible(table, *found)
-        table.refuse_wider(len(header) or table.usual_width, "Or say what the columns are with --columns.")
-        raise UserError(
-            f"{table.source}: cannot tell which column holds the relation in rows like {table.cells(0)}. "
-            "Give the order, as in --columns=head,relation,tail, with _ for a column to pass over. "
-            f"{plausibility.ADD_A_RELATION}"
-        )
-
-    def _settle_if_plausible(self, table: Table, order: Order, reason: str) -> Order:
-        relations = table.sample().distinct(order.relation)
-        listed = any(label in self._relation_list or label in self._parts.known_relations for label in relations)
-        if relations and not listed and self._order is None:
-            title = tables.plain_name(self._header[order.relation]) if self._header else ""
-            is_named = title in columns.WORDS["relation"] and title != "label"
-            plausibility.check_relations(table, order, is_named, self._notes)
-        return self._settle(order, reason)
-
-    def _settle(self, order: Order, reason: str) -> Order:
-        if self._order is None:
-            self._order = order
-            self._parts.origin.columns = f"{order} (from {reason})"
-        return order
-
-    def _check_rows(self, table: Table, header: list[str], order: Order) -> None:
-        incomplete = ~np.all([table.filled(column) for column in order], axis=0)
-        if incomplete.any():
-            raise plausibility.too_few(table, int(incomplete.argmax()))
-        width = max(len(header) or table.usual_width, self._flag.width if self._flag else 0)
-        flag = str(order) + ",_" * (len(table.columns) - max(order) - 1)
-        table.refuse_wider(width, f"To pass over optional cells, give --columns={flag}.")
-        if not table.in_memory:
-            plausibility.check_ends(table, order)
-        if self._parts.known_entities:
-            plausibility.check_against_known(table, order, self._parts.known_entities, self._parts.known_relations)
-
-    def _labelled(self, table: Table, order: Order) -> Labelled:
+    def _labelled(self, table: Table, order: Order, is_alone: bool) -> Labelled:
         """The three columns, with labels in place of the numbers of a map. The first table shows which it uses."""
-        labelled = {column: table.column(column) for column in order}
-        for noun, own in (("entities", [order.head, order.tail]), ("relations", [order.relation])):
-            if (name_map := self._maps[noun]) is None:
+        labelled: dict[int | None, pa.ChunkedArray] = {column: table.column(column) for column in order.used}
+        for noun, own in (("entities", [order.head, order.tail]), ("relations", order.used[1:-1])):
+            if (name_map := self._maps[noun]) is None or not own:
                 continue
             if noun not in self._by_number:
                 used = {label for column in own for label in table.sample().distinct(column)}
                 self._by_number[noun] = name_map.is_used_by_number(used)
             if self._by_number[noun]:
                 labelled |= {column: name_map.labelled(table, column) for column in own}
+        if order.relation is None:
+            labelled[None] = _constant(self._one_relation(table, is_alone), table)
         return Labelled(*(labelled[column] for column in order))
 
-    def uses_numbers(self, noun: str) -> bool:
-        """Whether the triples gave their `entities`, or their `relations`, by the numbers of a map."""
-        return self._by_number.get(noun, False)
+    def _one_relation(self, table: Table, is_alone: bool) -> str:
+        """The relation of a table that has no column for it. Among several tables, it is the table's name."""
+        known = list(self._parts.known_relations)
+        name = table.name if not is_alone or table.name in known else known[0] if len(known) == 1 else _ONE_RELATION
+        if is_alone and known and name not in known:
+            raise plausibility.too_few(table, 0, f"Add a column that names the relation, such as {some(known, 3)}.")
+        self._notes.append(f"{table.source}: no column holds relations, so all its links have one relation, {name}.")
+        return name
+
+    def _separate_kinds(self) -> None:
+        typed = [(own, side) for own in self._found for side in (0, 1) if "kind" in own.about[side]]
+        if typed:
+            ends = [(own.rows[2 * side], own.about[side]["kind"]) for own, side in typed]
+            ids, self._parts.kinds = kinds.separate(ends, self._parts.known_entities, self._notes)
+            for (own, side), column in zip(typed, ids, strict=True):
+                own.rows = own.rows._replace(**{"tails" if side else "heads": column})
+
+    def _describe_ends(self, found: _Found) -> None:
+        """Takes the names and descriptions that stand in the rows of edges. An entity's first one counts."""
+        described: dict[str, Entity] = {}
+        for ids, about in zip(found.rows[::2], found.about, strict=True):
+            for role in about.keys() - {"kind"}:
+                is_given = pc.not_equal(about[role], "").to_numpy() & found.is_true
+                labels, texts = ids.filter(is_given), about[role].filter(is_given)
+                distinct = labels.unique()
+                firsts = texts.take(pc.index_in(distinct, labels)).to_pylist()
+                for label, own in zip(distinct.to_pylist(), firsts, strict=True):
+                    described[label] = Entity(**{role: own}).merged(described.get(label, Entity()))
+        if described:
+            self._parts.described[f"the edges of {found.source}"] = described
+
+
+def _constant(cell: str, table: Table) -> pa.ChunkedArray:
+    return pa.chunked_array([pa.repeat(cell, len(table))])

@@ -13,21 +13,9 @@ from mkge_jax.io.formats.table import Table
 
 _YES = {"1", "+1", "1.0", "1.00", "true", "t", "yes", "y", "positive", "pos", "wahr", "vrai"}
 _NO = {"0", "-1", "−1", "0.0", "0.00", "-1.0", "-1.00", "false", "f", "no", "n", "negative", "neg", "falsch", "faux"}
-_NAMES = {
-    "truth",
-    "truthvalue",
-    "true",
-    "label",
-    "class",
-    "y",
-    "target",
-    "gold",
-    "correct",
-    "valid",
-    "fact",
-    "positive",
-}
-_NAMES |= {"exists", "holds"}
+WORDS = _YES | _NO
+NAMES = {"truth", "truthvalue", "true", "label", "class", "y", "target", "gold", "correct", "valid", "fact", "positive"}
+NAMES |= {"exists", "holds"}
 _OPPOSITE_NAMES = {"false", "negative", "negated", "withdrawn"}
 
 
@@ -56,11 +44,11 @@ def from_header(table: Table, header: Sequence[str], taken: Collection[int], not
         if column in taken:
             continue
         name = tables.plain_name(title).removeprefix("is")
-        if name in _NAMES | _OPPOSITE_NAMES:
+        if name in NAMES | _OPPOSITE_NAMES:
             cells = [cell.lower() for cell in table.sample().column(column).to_pylist() if cell]
-            if 2 * sum(cell in _YES or cell in _NO for cell in cells) > len(cells):
+            if 2 * sum(cell in WORDS for cell in cells) > len(cells):
                 return Truth(column, name in _OPPOSITE_NAMES)
-        elif (words := _words(table.sample(), column)) & _NO and words <= _YES | _NO:
+        elif (words := _words(table.sample(), column)) & _NO and words <= WORDS:
             notes.append(f"{table.source}: every row is read as a fact. If {title!r} marks false ones, name it truth.")
     return None
 
@@ -73,11 +61,11 @@ def from_content(table: Table, column: int, is_passed_over: bool) -> Truth | Non
     Args:
         is_passed_over: whether `--columns` has `_` here. That overrules zeros, but not words or -1.
     """
-    if not _words(table.sample(), column) <= _YES | _NO:
+    if not _words(table.sample(), column) <= WORDS:
         return None
     words = _words(table, column)
     false = words & _NO
-    if not false or not words <= _YES | _NO:
+    if not false or not words <= WORDS:
         return None
     is_fourth, is_mixed = column == 3, bool(words & _YES)
     if any(word.isalpha() for word in false):
