@@ -217,3 +217,12 @@ def test_a_hidden_rows_prediction_is_that_of_a_fit_without_it():
     whole, without = (kernel.Process(weights, vectors, own, targets[own]) for own in (rows, rows[1:]))
     asked = [vectors[0] * [1, 0, 1]]
     np.testing.assert_allclose(whole.predict(asked, rows[:1]), without.predict(asked, rows[:1]), atol=1e-3)
+
+
+def test_rows_beyond_the_fitted_ones_still_count(monkeypatch):
+    monkeypatch.setattr(problem, "FITTED_ROWS", 100)
+    towns = np.arange(1500) % 300
+    rents = np.random.default_rng(0).normal(500, 100, 300).round()[towns]
+    truth = {"town": [f"t{n}" for n in towns], "land": [f"c{n % 7}" for n in towns], "rent": rents.tolist()}
+    filled = fill(with_blanks(truth, land=range(50), rent=range(50, 100))).to_pydict()
+    assert filled["land"] == truth["land"] and np.abs(filled["rent"] - rents)[50:100].mean() < 15

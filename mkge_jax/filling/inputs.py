@@ -51,6 +51,15 @@ class Input:
         means = links @ self.vectors / np.maximum(counts, 1)[:, None]
         return Input(name, column, means, counts > 0, is_number=self.is_number)
 
+    def mean_of(self, scores: np.ndarray, rows: np.ndarray) -> "Input":
+        """The mean of these rows' `[rows, 1]` scores among those that share a row's items, shrunk towards 0."""
+        assert self.items is not None
+        counts = self.items[rows].sum(0)
+        means = self.items[rows].T @ scores / (counts[:, None] + 0.5)
+        seen = self.items @ np.sign(counts)
+        vectors = (self.items @ means / np.maximum(seen, 1)[:, None]).astype(np.float32)
+        return Input(self.name, self.column, vectors, seen > 0, is_number=True)
+
 
 def indicator(rows: Sequence[Iterable[str]], labels: Sequence[str] | None = None) -> tuple[sparse.csr_array, list[str]]:
     """`[rows, labels]` with a one for each of a row's items. Given `labels`, other items are left out."""

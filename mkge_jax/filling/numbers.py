@@ -34,7 +34,7 @@ def guess(problem: Problem, numbers: np.ndarray, scores: NormalScores, titles: S
     def reason(place: int) -> str:
         row, similar = problem.blank[place], neighbours[count + place, :3]
         shares = zip(problem.inputs, problem.relevance, strict=True)
-        used = [own.name for own, share in shares if own.present[row] and share > 0.05][:3]
+        used = list(dict.fromkeys(own.name for own, share in shares if own.present[row] and share > 0.05))[:3]
         start = f"It rests most on {', '.join(used)}." if used else "The row has little that bears on it."
         return f"{start} The most similar rows are {'; '.join(titles[other] for other in similar)}."
 

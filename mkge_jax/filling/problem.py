@@ -41,6 +41,9 @@ class Problem:
         self._columns = np.flatnonzero(abs(targets[self.hidden]).sum(0))
         fitted = kernel.dense(targets[self.hidden][:, self._columns]).astype(np.float32)
 
+        if not sparse.issparse(targets) and len(rest := np.setdiff1d(given, self.hidden)):
+            # The rows that the process has no room for still tell it the mean number of each category.
+            inputs = [*inputs, *(own.mean_of(targets[rest], rest) for own in inputs if own.items is not None)]
         if len(inputs) > _MAX_INPUTS:
             centred = fitted - fitted.mean(0)
             inputs = sorted(inputs, key=lambda own: -_alignment(own.vectors[self.hidden], centred))[:_MAX_INPUTS]

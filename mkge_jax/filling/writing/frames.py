@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from mkge_jax.filling.writing.edits import Edits
 from mkge_jax.io.wide.sheets import Sheet
@@ -21,7 +22,7 @@ def edited_arrow(table: pa.Table, positions: np.ndarray, edits: Edits) -> pa.Tab
             else:
                 sources[positions[row]] = len(table) + len(values)
                 values.append(cell.typed(column[like].as_py()))
-        chunks = column.chunks + ([pa.array(values).cast(column.type, safe=False)] if values else [])
+        chunks = column.chunks + ([_array(values, column.type)] if values else [])
         longer = pa.chunked_array(chunks, column.type)
         if column.type == pa.string_view():  # Arrow cannot take from these.
             longer = longer.cast(pa.large_string())
@@ -30,6 +31,13 @@ def edited_arrow(table: pa.Table, positions: np.ndarray, edits: Edits) -> pa.Tab
         kind = None if any(value is not None for value in values) else pa.float64()
         table = table.append_column(name, pa.array(values, kind))
     return table
+
+
+def _array(values: list[Any], kind: pa.DataType) -> pa.Array:
+    if pa.types.is_timestamp(kind) and kind.tz:  # A day starts at the column's own midnight.
+        naive = pa.array(values).cast(pa.timestamp(kind.unit))
+        return pc.assume_timezone(naive, kind.tz, ambiguous="earliest", nonexistent="latest")
+    return pa.array(values).cast(kind, safe=False)
 
 
 def edited_pandas(frame: Any, sheet: Sheet, edits: Edits) -> Any:
