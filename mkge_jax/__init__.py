@@ -17,6 +17,7 @@ _NAMES = {
     "embedding.score": ["Params", "score_all", "score_fn"],
     "errors": ["UserError"],
     "evaluation.protocol": ["evaluate"],
+    "filling.fill": ["fill"],
     "graph.graph": ["Entity", "Graph"],
     "graph.inputs": ["Inputs"],
     "io.sources": ["load_graph"],

@@ -17,6 +17,7 @@ _OBJECTS_BETWEEN_COLLECTIONS = 20_000
 """Importing and tracing make many objects and little garbage. At Python's own threshold, collecting takes a tenth."""
 _MODULES = {
     "inspect": "inspecting",
+    "fill": "filling",
     "predict": "answering",
     "search": "answering",
     "add": "updating",

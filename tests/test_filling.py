@@ -4,18 +4,19 @@ import csv
 import datetime
 import decimal
 import io
+import re
 import zipfile
 
+import helpers
 import numpy as np
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
 
-from mkge_jax import UserError
+from mkge_jax import UserError, fill
 from mkge_jax.filling import fill as filling
 from mkge_jax.filling import kernel, problem
-from mkge_jax.filling.fill import fill
 
 COUNTRIES = ["=1+1", "Peru, south", 'The "Isles"']
 
@@ -226,3 +227,18 @@ def test_rows_beyond_the_fitted_ones_still_count(monkeypatch):
     truth = {"town": [f"t{n}" for n in towns], "land": [f"c{n % 7}" for n in towns], "rent": rents.tolist()}
     filled = fill(with_blanks(truth, land=range(50), rent=range(50, 100))).to_pydict()
     assert filled["land"] == truth["land"] and np.abs(filled["rent"] - rents)[50:100].mean() < 15
+
+
+def test_the_command_says_what_it_did_and_keeps_a_model(tmp_path, mkge):
+    (tmp_path / "t.csv").write_text(as_csv(GIVEN))
+    flags = f"--data={tmp_path / 't.csv'}", "--id=sku", f"--output={tmp_path / 'out.csv'}"
+    printed = mkge("fill", *flags, f"--workdir={tmp_path / 'run'}", *helpers.QUICK)
+    assert re.search(r"^country +3 +3 +9\d% +100% +33%$", printed.out, re.MULTILINE)
+    assert re.search(r"^luck +1 +0 .*\n +Left alone. It cannot be predicted", printed.out, re.MULTILINE)
+    assert "does not use" not in printed.err
+    question = "--head=000", "--relation=country", "--kind=country"
+    assert len(mkge("predict", f"--workdir={tmp_path / 'run'}", *question, "--format=json")) == 3
+    outcomes = {own["column"]: own for own in mkge("fill", *flags, "--min_confidence=0.9", "--format=json")}
+    assert outcomes["country"]["filled"] == 3 and outcomes["price"]["filled"] == 0
+    assert "--output" in mkge("fill", *flags[:2], status=1).err
+    assert "--init_from" in mkge("update", *flags[:2], f"--workdir={tmp_path / 'run'}", status=1).err

@@ -163,3 +163,17 @@ def test_an_arrow_table_with_lists_and_ids_that_became_floats():
         ("2", "tags", "tags:b"),
         ("2", "manager", "1"),
     }
+
+
+def test_the_refusal_names_the_flag_and_inspect_shows_each_column(tmp_path, mkge):
+    (tmp_path / "pets.csv").write_text(PETS)
+    data = f"--data={tmp_path / 'pets.csv'}"
+    assert "--id=sku" in mkge("inspect", data, status=1).err
+    lines = [" ".join(line.split()) for line in mkge("inspect", data, "--id=sku").out.splitlines()]
+    assert {
+        "tags list split at | loud|big 4 0",
+        "weight number in kg 31.5 kg 3 1",
+        "mother link to pets p3 2 2",
+    } <= set(lines)
+    columns = mkge("inspect", data, "--id=", "--columns=zip=ignore", "--format=json")["wide_columns"]
+    assert (columns[-1]["column"], columns[-1]["role"]) == ("zip", "ignore")

@@ -42,12 +42,17 @@ def _of(*groups: type) -> list[Option]:
 
 
 DATA = [
-    Option("data", "a folder, a triples file, wordnet (bundled), wn9, wn18rr, fb15k237 or tfds:NAME"),
+    Option("data", "a folder, a triples file, a wide table, wordnet (bundled), wn9, wn18rr, fb15k237 or tfds:NAME"),
     Option("images", "a picture folder kept apart from the data, such as ImageNet's, or tfds:NAME"),
     Option("entities", "a table of id, name, description and image kept apart from the data"),
-    Option("columns", "the order in a triples file, such as head,tail,relation; _ passes over a column"),
+    Option(
+        "columns",
+        "the order in a triples file, such as head,tail,relation, where _ passes over a column; "
+        "or what a wide table's columns are, such as zip=category,notes=text",
+    ),
     Option("text_features", "ready-made text features with labels (.npz or .safetensors)"),
     Option("image_features", "ready-made image features with labels"),
+    Option("id", "the column of ids, if --data is a wide table with a row for each item; --id= numbers the rows"),
     Option("holdout", "share of triples for each of valid and test, if the data lacks them (0.1)", float),
     Option("split_seed", "seed of that split (0)", int),
     Option(
@@ -92,6 +97,25 @@ COMMANDS = {
         "compute features, train, keep the best model and evaluate it; run again, it resumes",
         "mkge train --data=my_folder --workdir=runs/mine",
         {"Run": [_WORKDIR, _FEATURE_DIR, _SPLIT], **_TRAINING, "Devices": _DEVICES},
+    ),
+    "fill": Command(
+        "give a wide table back with its blanks filled, each with a confidence",
+        "mkge fill --data=catalogue.csv --id=sku --output=filled.csv",
+        {
+            "Data": [
+                DATA[0]._replace(help="a table with a row for each item, or a folder of them"),
+                DATA[1],
+                *DATA[3:7],
+            ],
+            "Output": [
+                Option("output", "the .csv, .tsv, .parquet or .xlsx file to write, or a folder for a folder"),
+                Option("min_confidence", "leave a cell blank below this confidence (0.5)", float),
+                Option("explain", "add a column with each filled cell's reasons", bool),
+                _FORMAT,
+            ],
+            "Run": [_WORKDIR._replace(help="also train a model of the table, and keep it here"), _FEATURE_DIR],
+            "Encoders": _named("modalities", "text_prompt", "seed") + _ENCODERS,
+        },
     ),
     "evaluate": Command(
         "rank a split with a saved model and write metrics.json again",

@@ -69,6 +69,9 @@ def parse(arguments: list[str]) -> tuple[str, Given]:
             f"Unexpected argument {words[0]!r}. The commands are {', '.join(COMMANDS)}; flags are written --flag=value."
         )
     typed = {argument.lstrip("-").split("=")[0] for argument in arguments if argument.startswith("-")}
-    if idle := sorted(typed & options.keys() - COMMANDS[name].options.keys() - {"data", "preset"}):
+    used = COMMANDS[name].options.keys() | {"data", "preset"}
+    if name == "fill" and values["workdir"].value:  # It trains a model too.
+        used |= {field.name for field in dataclasses.fields(Config)}
+    if idle := sorted(typed & options.keys() - used):
         log.warning("`%s` does not use %s.", name, ", ".join(f"--{flag}" for flag in idle))
     return name, Given({flag: values[flag].value for flag in options if values[flag].value is not None})

@@ -42,6 +42,11 @@ def _change(given: Given, change: Callable[[Model], Model]) -> tuple[Model, Mode
 
 
 def update(given: Given) -> None:
+    if "id" in given and given.get("data"):
+        raise UserError(
+            "`update` takes triples, and no wide table. Add the rows to the whole table, and train on that in a new "
+            f"workdir with --id and --init_from={given.workdir()}."
+        )
     has_data = any(given.only("data", *_BESIDE_DATA).values())
     if not given.get("workdir") or not (has_data or given.get("retrain")):
         raise UserError(

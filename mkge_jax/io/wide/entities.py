@@ -58,7 +58,7 @@ def add(parts: Parts, sheets: Sequence[Sheet]) -> None:
     if facts:
         parts.triples["train"] = Labelled.of(facts)
     parts.origin.columns = "; ".join(
-        f"{role} {', '.join(dict.fromkeys(names))}"
+        f"{', '.join(dict.fromkeys(names))} ({role})"
         for role in (roles.ID, *roles.CHOICES)
         if (names := [column.name for sheet in sheets for column in sheet.having(role)])
     )
