@@ -242,3 +242,21 @@ def test_the_command_says_what_it_did_and_keeps_a_model(tmp_path, mkge):
     assert outcomes["country"]["filled"] == 3 and outcomes["price"]["filled"] == 0
     assert "--output" in mkge("fill", *flags[:2], status=1).err
     assert "--init_from" in mkge("update", *flags[:2], f"--workdir={tmp_path / 'run'}", status=1).err
+
+
+def test_columns_that_give_nothing_to_learn_say_why():
+    table = {"mark": ["x"] * 20, "rate": [2.5] * 20, "few": ["a", "b"] * 2 + [None] * 16, "none": [None] * 20}
+    table |= {"code": [f"c{n}" for n in range(20)], "own": [f"v{n}" for n in range(20)]}
+    given = with_blanks(table, mark=[0], rate=[1], code=[2], own=[3])
+    _, (result,) = filling.run(given, id="", columns="own=category")
+    words = ["same value", "same value", "fewer than 10", "no values", "read as ignore", "commonest value"]
+    assert (
+        all(word in own.left_alone for word, own in zip(words, result.outcomes, strict=True)) and not result.edits.added
+    )
+
+
+def test_ready_made_features_are_evidence():
+    kinds = [f"k{row % 3}" for row in range(45)]
+    vectors = {str(row + 1): np.eye(3)[row % 3] for row in range(45)}
+    filled = fill(with_blanks({"kind": kinds, "shop": ["a"] * 45}, kind=[0, 1, 2]), id="", image_features=vectors)
+    assert filled["kind"].to_pylist() == kinds

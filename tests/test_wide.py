@@ -177,3 +177,18 @@ def test_the_refusal_names_the_flag_and_inspect_shows_each_column(tmp_path, mkge
     } <= set(lines)
     columns = mkge("inspect", data, "--id=", "--columns=zip=ignore", "--format=json")["wide_columns"]
     assert (columns[-1]["column"], columns[-1]["role"]) == ("zip", "ignore")
+
+
+def test_numbers_link_only_where_chance_cannot_explain_it():
+    def role(first, name):
+        table = {"id": list(range(first, first + 9)), name: [first + row // 3 for row in range(9)]}
+        return sheets.read(table, "id", None, [])[0].columns[1].role
+
+    assert [role(1, name) for name in ("manager_rating", "evolves_from", "ManagerID")] == ["number", "number", "link"]
+    assert role(5001, "evolves_from") == "link"
+
+
+def test_names_of_pictures_may_start_at_the_picture_folder(tmp_path):
+    picture = helpers.write_picture(tmp_path / "pics/rex.png")
+    graph = mkge_jax.load_graph({"photo": ["rex.png"], "colour": ["red"]}, id="", images=tmp_path / "pics", holdout=0)
+    assert [own.name for own in graph.pictures[0]] == [str(picture)]

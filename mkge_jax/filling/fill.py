@@ -93,7 +93,7 @@ def run(
             blank = [row for row in np.flatnonzero(column.blank) if (lines[row], column.place) not in taken]
             blanks[column] = np.array(blank, int)
     wanted = [column for column, blank in blanks.items() if len(blank) and (column.is_relation or column.quantities)]
-    rows = Rows(sheets, graph, features.of(graph, config, feature_dir) if wanted else {})
+    rows = Rows(sheets, graph, features.of(sheets, graph, config, feature_dir) if wanted else {})
     with progress.bar("Filling", len(wanted), "column") as bar:
         for sheet, _, edits, outcomes in results:
             for column in sheet.columns:

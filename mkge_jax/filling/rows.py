@@ -41,7 +41,7 @@ class Rows:
         self._own = {sheet.name: self._own_inputs(sheet) for sheet in sheets}
 
     def guess(self, sheet: Sheet, column: Column, blank: np.ndarray, seed: int) -> Guesses | None:
-        """For the rows `blank`. None if the column has too few values, or there is nothing to predict it from."""
+        """For the rows `blank`. None if the column has too few values or only one, or nothing to go by."""
         titles = [
             self._graph.names[entity] or f"row {label}"
             for entity, label in zip(self._entities[sheet.name], sheet.ids, strict=True)
@@ -54,7 +54,8 @@ class Rows:
             targets = self._targets(column)[0]
             given = targets.sum(1) > 0
         usable = [own for own in self._inputs(sheet, column) if own.present[blank].any() and own.present[given].any()]
-        if given.sum() < MIN_GIVEN or not usable:
+        is_constant = not abs(targets[np.flatnonzero(given)]).sum() or len(set(column.cells) - {""}) == 1
+        if given.sum() < MIN_GIVEN or is_constant or not usable:
             return None
         problem = Problem(usable, targets, np.flatnonzero(given), blank, seed)
         if column.quantities:

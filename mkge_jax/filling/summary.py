@@ -70,6 +70,8 @@ def _why_not(column: Column) -> str:
         return f"It was read as {column.role}, and only categories, lists, links, numbers and dates are filled."
     if (~column.blank).sum() < MIN_GIVEN:
         return f"It has fewer than {MIN_GIVEN} values to learn from."
+    if len(set(column.cells) - {""}) == 1:
+        return "All its cells have the same value, so a blank may well mean another."
     return "Its blank rows have nothing to predict it from."
 
 

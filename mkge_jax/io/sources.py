@@ -69,7 +69,7 @@ def load_graph(
     if id is None:
         _read(parts, data, columns)
     else:
-        _read_wide(parts, data, id, columns)
+        _read_wide(parts, data, id, columns, images)
         if not parts.triples:
             raise UserError(
                 f"No column holds categories, lists or links, so there are no triples. They were read as: "
@@ -125,16 +125,18 @@ def load_tables(
 ) -> tuple[list[Sheet], Graph]:
     """Wide tables, and the same as a graph with nothing split off. Without `id`, the likeliest column is taken."""
     parts = Parts()
-    found = _read_wide(parts, data, id, columns)
+    found = _read_wide(parts, data, id, columns, images)
     _read_beside(parts, images, None, {"text": text_features, "image": image_features})
     return found, assemble.changes(parts, (), ())
 
 
-def _read_wide(parts: Parts, data: Any, id: str | None, columns: str | None) -> list[Sheet]:
+def _read_wide(parts: Parts, data: Any, id: str | None, columns: str | None, images: Any) -> list[Sheet]:
     found = sheets.read(data, id, columns, parts.origin.notes)
-    wide_entities.add(parts, found)
-    if tables.is_path(data) and (pictures := Path(data).expanduser() / "images").is_dir():
+    if images and tables.is_path(images):
+        parts.images = str(images)
+    elif tables.is_path(data) and (pictures := Path(data).expanduser() / "images").is_dir():
         parts.images = pictures
+    wide_entities.add(parts, found)
     return found
 
 

@@ -1,6 +1,7 @@
 """Wide tables as a graph: rows and values become entities, and cells become triples, text, numbers and pictures."""
 
 import math
+import os
 from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import Any
@@ -34,12 +35,12 @@ class Labeller:
 
 
 def add(parts: Parts, sheets: Sequence[Sheet]) -> None:
-    """Adds all that the tables say."""
+    """Adds all that the tables say. Paths of pictures start at their table, or else at `parts.images`."""
     labeller, facts = Labeller(sheets, parts.known_entities), []
     ids = {sheet.name: set(map(canonical, sheet.ids)) for sheet in sheets}
     for sheet in sheets:
         labels = [labeller.row(sheet.name, label) for label in sheet.ids]
-        described = dict(zip(labels, _rows(sheet), strict=True))
+        described = dict(zip(labels, _rows(sheet, parts.images), strict=True))
         for column in sheet.columns:
             if not column.is_relation:
                 continue
@@ -71,22 +72,27 @@ def names(sheet: Sheet) -> list[str]:
     return [""] * len(sheet.ids) if roles.are_codes(sheet.ids[:1000]) else sheet.ids
 
 
-def _rows(sheet: Sheet) -> list[Entity]:
+def _rows(sheet: Sheet, images: str | Path | None) -> list[Entity]:
     folder = Path(sheet.source).parent if tables.is_path(sheet.source) else Path()
     texts, pictures = sheet.having(roles.TEXT), sheet.having(roles.PICTURE)
+    paths = [path for column in pictures for cell in column.cells[:1000] for path in _paths(cell)]
+    if images and not any(os.path.exists(folder / path) for path in paths):
+        folder = Path(images).expanduser()
     numbers = {column.name: column.quantities.numbers.tolist() for column in sheet.columns if column.quantities}
     return [
         Entity(
             name,
             " ".join(column.cells[row] for column in texts if column.cells[row]),
-            tuple(
-                folder / path.strip() for column in pictures for path in column.cells[row].split("|") if path.strip()
-            ),
+            tuple(folder / path for column in pictures for path in _paths(column.cells[row])),
             sheet.name,
             {attribute: own[row] for attribute, own in numbers.items() if not math.isnan(own[row])},
         )
         for row, name in enumerate(names(sheet))
     ]
+
+
+def _paths(cell: str) -> list[str]:
+    return [path.strip() for path in cell.split("|") if path.strip()]
 
 
 def summary(sheet: Sheet, column: Column) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import collections
 import re
 from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 from mkge_jax.errors import UserError
 from mkge_jax.io import attributes, picture_files, tables, values
@@ -14,13 +15,25 @@ CHOICES = (CATEGORY, LIST, LINK, NUMBER, DATE, NAME, TEXT, PICTURE, IGNORE)
 
 _NAME_WORDS = ("name", "title", "label")
 _TEXT_WORDS = ("description", "desc", "text", "summary", "abstract", "overview", "definition", "notes", "comment")
-_LINK_WORDS = r"(?i:parent|manager|supervisor|reports.?to)|(?i:[\W_]ids?)$|[a-z]I[dD]s?$"
+_RELATIVES = "parent|mother|father|spouse|manager|supervisor|boss|reportsto|successor|predecessor"
 _MAX_LABEL_WORDS = 6
 _MIN_REPEATED = 0.3
 """The share of a category's cells whose value is in another cell too."""
-_FEW_CELLS = 20
+_FEW_CELLS = 8
 """Among fewer cells than this, a category's values need not repeat."""
 _MIN_LINKED = 0.8
+
+
+class Key(NamedTuple):
+    """A table's column of ids, and its values."""
+
+    column: str
+    ids: set[str]
+
+    @property
+    def counts(self) -> bool:
+        """Whether the ids are small numbers, which a count or a price may equal by chance."""
+        return any(label.isdecimal() and len(label) < 10 and int(label) <= len(self.ids) for label in self.ids)
 
 
 def corrections(columns: str | None) -> dict[str, str]:
@@ -73,31 +86,24 @@ def are_codes(cells: Sequence[str]) -> bool:
     return _mostly(cells, r"\S*[\d@]\S*")
 
 
-def linked_table(name: str, items: Collection[str], ids: Mapping[str, Collection[str]], own: str) -> str | None:
-    """The table whose ids a column holds, if any. Any count is some row's number, so for numbers the name must agree.
+def linked_table(name: str, items: Collection[str], keys: Mapping[str, Key], own: str) -> str | None:
+    """The table whose ids a column holds, if any. Where ids count from 1, any count is an id, so the name must agree.
 
     Args:
         items: the column's distinct values.
-        ids: each table's ids, by the table's name.
+        keys: each table's ids, by the table's name.
         own: the table that the column is in.
     """
-    items = [item for item in items if not values.is_missing(item)]
-    shares = {table: sum(item in known for item in items) / max(len(items), 1) for table, known in ids.items()}
-    holding = sorted((table for table in ids if shares[table] >= _MIN_LINKED), key=lambda table: -shares[table])
-    named = [table for table in holding if table != own and _is_named_after(name, table)]
-    if named or not all(map(values.readings, items)):
-        return next(iter(named + holding), None)
-    if re.search(r"(?i)parent|manager|supervisor|reports.?to", name) or _is_named_after(name, own):
-        return own if own in holding and re.search(_LINK_WORDS, name) else None
-    return None
-
-
-def _is_named_after(name: str, table: str) -> bool:
-    """`supplier_id` and `main_supplier` are named after `suppliers`, and `supplier_count` is not."""
-    stem = re.sub(r"(ies|es|s|y|e)$", "", tables.plain_name(table))
-    return bool(
-        stem and re.search(rf"{re.escape(stem)}(ies|es|s|y|e)?(ids?|key|no|number|code)?$", tables.plain_name(name))
-    )
+    items, plain = [item for item in items if not values.is_missing(item)], tables.plain_name(name)
+    shares = {table: sum(item in key.ids for item in items) / max(len(items), 1) for table, key in keys.items()}
+    holding = sorted((table for table in keys if shares[table] >= _MIN_LINKED), key=lambda table: -shares[table])
+    for table in holding:
+        stem = re.escape(re.sub(r"(ies|es|s|y|e)$", "", tables.plain_name(table)) or table) + "(ies|es|s|y|e)?"
+        words = f"{stem}|{_RELATIVES}" if table == own else stem
+        if re.search(f"({words})(ids?|key|no|number|code)?$", plain) or plain == tables.plain_name(keys[table].column):
+            return table
+    are_numbers = all(map(values.readings, items))
+    return next((table for table in holding if not are_numbers or len(items) > 2 and not keys[table].counts), None)
 
 
 def _mostly(cells: Sequence[str], pattern: str) -> bool:

@@ -12,15 +12,17 @@ import numpy as np
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph.labels import canonical
-from mkge_jax.io import tables, values
+from mkge_jax.io import entity_files, tables, values
 from mkge_jax.io.formats.table import SAMPLE_ROWS, Row, Table
 from mkge_jax.io.formats.text import stem_and_suffix
 from mkge_jax.io.wide import lists, quantities, roles
 from mkge_jax.io.wide.lists import ListStyle
 from mkge_jax.io.wide.quantities import Quantities
+from mkge_jax.io.wide.roles import Key
 from mkge_jax.progress import some
 
 _PROSE_STEMS = ("readme", "license", "licence", "credits")
+_PROGRAMS_BLANKS = {"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "\\N", "?"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -98,8 +100,8 @@ def read(data: Any, id: str | None, columns: str | None, notes: list[str]) -> li
         if unknown := [name for name in asked if name not in names]:
             there = list(dict.fromkeys(name for sheet in sheets for name in sheet.header))
             raise UserError(f"--{flag} names {unknown[0]!r}, which is no column. There are {some(there, 30)}.")
-    ids = {sheet.name: set(map(canonical, sheet.ids)) for sheet in sheets if sheet.id}
-    return [_with_columns(sheet, ids, corrected, notes) for sheet in sheets]
+    keys = {sheet.name: Key(sheet.id, set(map(canonical, sheet.ids))) for sheet in sheets if sheet.id}
+    return [_with_columns(sheet, keys, corrected, notes) for sheet in sheets]
 
 
 def _sources(data: Any, notes: list[str]) -> dict[str, Any]:
@@ -133,9 +135,10 @@ def _opened(name: str, source: Any, id: str | None, is_one_of_several: bool, not
     notes += table.notes
     asked = [id, *id.split(",")] if id else []
     header, header_row, table = _cut_header(table, asked)
-    table = _without_total(table, notes)
     if not len(table):
         raise UserError(f"{table.source} has no rows below its header.")
+    first_filled = next(place for place, cell in enumerate(table.cells(len(table) - 1)) if cell)
+    table = entity_files._without_total(table, first_filled, lambda label: False, notes)
     asked = [own.removeprefix(f"{name}.") if own not in header else own for own in asked]
     chosen = [own for own in asked if own in header]
     if is_one_of_several:  # Another table's id is a link here.
@@ -168,16 +171,6 @@ def _cut_header(table: Table, ids: Collection[str]) -> tuple[list[str], Row, Tab
     return header, (line, cells), table
 
 
-def _without_total(table: Table, notes: list[str]) -> Table:
-    last = [cell for cell in table.cells(len(table) - 1) if cell] if len(table) > 1 else []
-    if not last or tables.plain_name(last[0]) not in ("total", "totals", "grandtotal", "sum"):
-        return table
-    if not all(map(values.readings, last[1:])):
-        return table
-    notes.append(f"{table.where(table.lines[-1])}: {last[0]!r} is a row of sums, and no entity.")
-    return table.select(slice(-1))
-
-
 def _seems_id(name: str) -> bool:
     return (
         tables.plain_name(name) in ("id", "key", "code", "sku")
@@ -204,9 +197,9 @@ def _ids(table: Table, place: int, name: str) -> list[str]:
     return ids
 
 
-def _with_columns(sheet: Sheet, ids: Mapping[str, set[str]], corrected: Mapping[str, str], notes: list[str]) -> Sheet:
+def _with_columns(sheet: Sheet, keys: Mapping[str, Key], corrected: Mapping[str, str], notes: list[str]) -> Sheet:
     said = {name: corrected.get(f"{sheet.name}.{name}", corrected.get(name, "")) for name in sheet.header}
-    columns = [_column(sheet, place, said[name], ids) for place, name in enumerate(sheet.header)]
+    columns = [_column(sheet, place, said[name], keys) for place, name in enumerate(sheet.header)]
     if names := [column.name for column in columns if column.role == roles.NAME]:
         best = roles.best_name([name for name in names if said[name]] or names)
         columns = [dataclasses.replace(c, role=roles.TEXT) if c.name in set(names) - {best} else c for c in columns]
@@ -219,7 +212,7 @@ def _with_columns(sheet: Sheet, ids: Mapping[str, set[str]], corrected: Mapping[
     return dataclasses.replace(sheet, columns=_with_marked_blanks(columns, notes))
 
 
-def _column(sheet: Sheet, place: int, said: str, ids: Mapping[str, set[str]]) -> Column:
+def _column(sheet: Sheet, place: int, said: str, keys: Mapping[str, Key]) -> Column:
     name, cells = sheet.header[place], sheet.table.column(place).to_pylist()
     if name == sheet.id:
         return Column(name, place, roles.ID, cells)
@@ -234,16 +227,16 @@ def _column(sheet: Sheet, place: int, said: str, ids: Mapping[str, set[str]]) ->
     role, style = said or roles.of_values(name, given), lists.likeliest_style(given)
     own_rows = sum(cell == label for cell, label in zip(cells, sheet.ids, strict=True))
     may_link = said == roles.LINK or not said and 2 * own_rows < len(given)  # A copy of the ids links nothing.
-    if may_link and (link := _link(Column(name, place, roles.LINK, cells), given, style, ids, sheet, bool(said))):
+    if may_link and (link := _link(Column(name, place, roles.LINK, cells), given, style, keys, sheet, bool(said))):
         return link
     return Column(name, place, role, cells, style if role == roles.LIST else None)
 
 
 def _link(
-    column: Column, given: Sequence[str], style: ListStyle, ids: Mapping[str, set[str]], sheet: Sheet, is_said: bool
+    column: Column, given: Sequence[str], style: ListStyle, keys: Mapping[str, Key], sheet: Sheet, is_said: bool
 ) -> Column | None:
     """The column as a link, with one id in a cell or several."""
-    whole = set(map(canonical, given))
+    whole, ids = set(map(canonical, given)), {name: key.ids for name, key in keys.items()}
     pieces = {item for cell in whole for item in style.split(cell)}
     hits = collections.Counter[str]({name: len((whole | pieces) & known) for name, known in ids.items()})
     if not hits.total():
@@ -251,7 +244,7 @@ def _link(
             raise UserError(f"{sheet.table.source}: {column.name} is to be a link, but holds no id of any row.")
         return None
     is_list = max(len(pieces & known) for known in ids.values()) > max(len(whole & known) for known in ids.values())
-    target = roles.linked_table(column.name, pieces if is_list else whole, ids, sheet.name)
+    target = roles.linked_table(column.name, pieces if is_list else whole, keys, sheet.name)
     if target is None and is_said:
         target = sheet.name if hits[sheet.name] == max(hits.values()) else hits.most_common(1)[0][0]
     if target is None:
@@ -272,8 +265,9 @@ def _with_marked_blanks(columns: Sequence[Column], notes: list[str]) -> list[Col
     marks = {cell for c in columns if c.quantities for cell in set(c.cells) if cell and values.is_missing(cell)}
     result = []
     for column in columns:
-        is_marked = column.quantities or column.role != roles.ID and "" not in column.cells
-        if is_marked and (own := marks.intersection(column.cells)):
+        is_marked = column.role != roles.ID and "" not in column.cells
+        own = marks if column.quantities else marks & _PROGRAMS_BLANKS if is_marked else set()
+        if own := own.intersection(column.cells):
             if not column.quantities:
                 notes.append(f"In {column.name}, {some(sorted(own))} is a blank, as it is among the numbers.")
             column = dataclasses.replace(column, cells=["" if cell in own else cell for cell in column.cells])
