@@ -239,6 +239,16 @@ PLAIN = {
         "e.csv": edges("subject,relation,predicate,object", "{hname},,{r},{tname}", r="eases")
         + edges("", "{hname},R1,{r},{tname}", r="spoils")
     },
+    "a list for each column": {"g.json": {key: [row[key] for row in TRIPLES] for key in TRIPLES[0]}},
+    "numbered cells for each column": {"g.json": {key: dict(enumerate(r[key] for r in TRIPLES)) for key in TRIPLES[0]}},
+    "cypher": {"q.csv": edges("id(n),n.name,type(r),id(m),m.name", "{hi},{hname},{r},{ti},{tname}")},
+    "nodes and links as entities": {
+        "train.csv": edges("", "{hi},{r},{ti}"),
+        "entities.json": {"nodes": JSON_NODES, "links": JSON_EDGES},
+    },
+    "a parent first": {"e.csv": edges("parent,relation,child", "{hname},{r},{tname}")},
+    "ends in words of their own": {"e.csv": edges("entity,property,value,source", "{hname},{r},{tname},book {hown}")},
+    "a key that a row lacks": {"g.json": [{"head": "ash", "relation": "eases"}, *TRIPLES]},
     "numbered ends": {"e.csv": edges("gene_a,gene_b,effect,score", "{hname},{tname},{r},0.{n}")},
     "names for ends": {
         "e.tsv": edges("node1\trelation\tnode2\tnode1;label\tnode2;label", "{hi}\t{r}\t{ti}\t{hname}\t{tname}")
@@ -257,6 +267,7 @@ ONE_RELATION = {
     "two columns": {"e.tsv": edges("", "{hname}\t{tname}")},
     "two columns and spaces": {"e.txt": edges("% A graph of herbs\n% 24 12", "{hname} {tname}")},
     "snap": {"e.txt": edges("# Nodes: 12 Edges: 24\n# FromNodeId\tToNodeId", "{hname}\t{tname}")},
+    "neighbours": {"g.json": {name: [tail for head, _, tail in sorted(FACTS) if head == name] for name in NAMES}},
     "a header": {"e.csv": edges("source;target", "{hname};{tname}")},
     "weights": {"e.csv": edges("Source,Target,Type,Weight", "{hname},{tname},Undirected,2")},
     "weights and no header": {"e.txt": edges("", "{hname} {tname} 0.{n}")},
@@ -272,6 +283,7 @@ ONE_RELATION = {
         ),
         "communities.parquet": objects(NODES[:3], '{"id": "c<i>", "parent": -1, "children": [], "title": "C <i>"}'),
         "text_units.parquet": objects(NODES[:3], '{"id": "t<i>", "text": "On <name>", "entity_ids": ["u<i>"]}'),
+        "layout.parquet": objects(NODES + NODES[:4], '{"id": "u<i>", "title": "<name>", "level": 2}'),
         "stats.json": {"seconds": 3},
     },
 }
@@ -307,6 +319,26 @@ def test_tables_that_count_their_own_ids(tmp_path):
         load_graph(saved(tmp_path, {"uses.csv": edges("source,target", "{hown},{town}", r="eases")}))
     typed = edges("source,target,type,source_type,target_type", "{hown},{town},{r},{hkind}s,{tkind}s")
     assert by_name(load_graph(saved(tmp_path, {"uses.csv": typed}))) == FACTS
+
+
+def test_a_file_for_each_kind_and_for_each_relation(tmp_path):
+    files = {f"{kind}_0_0.csv": nodes(f"id|{kind}Word", "{own}|{name}", kind=kind) for kind in ("herb", "ailment")}
+    files["eases_0_0.csv"] = edges("Herb.id|Ailment.id", "{hown}|{town}", r="eases")
+    files["herb_spoils_herb_0_0.csv"] = edges("from|to", "{hown}|{town}", hkind="herb", tkind="herb")
+    graph = load_graph(saved(tmp_path, files), holdout=0)
+    assert len(graph.entities) == 12 and len(graph.train) == 18
+    assert {("herb:0", "eases", "ailment:0"), ("herb:0", "herb_spoils_herb", "herb:1")} <= labelled(graph)
+
+
+def test_id_columns_of_two_things_hold_in_every_split_and_in_a_change(tmp_path):
+    rows = "user_id,verb,item_id\n" + "".join(f"{user},likes,{item}\n" for user in range(3) for item in range(3))
+    other = "user_id,verb,item_id\n1,likes,7\n"
+    graph = load_graph(saved(tmp_path, {"train.csv": rows, "test.csv": other}), holdout=0)
+    change = load_changes(tmp_path / "test.csv", graph.entities, graph.relations)
+    assert len(graph.entities) == 7 and labelled(graph, "test") == labelled(change) == {("user:1", "likes", "item:7")}
+    with pytest.raises(UserError, match="hold the same numbers"):
+        load_graph(saved(tmp_path, {"train.csv": "user_id,friend_id\n1,2\n1,3\n2,3\n2,1\n"}) / "train.csv")
+    assert len(load_graph(saved(tmp_path, {"train.csv": "a,rel,b\n1,r,1\n1,r,2\n"}) / "train.csv").entities) == 2
 
 
 def test_a_node_without_edges_keeps_its_own_id_space(tmp_path):
@@ -452,7 +484,6 @@ def test_no_flag_is_suggested_for_rows_that_a_comma_has_shifted(tmp_path):
     ("header", "pattern", "key"),
     [
         ("id,type,name", "n{i},{kind},{name}", "id"),
-        ("id,name", "{i},{name}", "id"),
         ("id,type,parent", "n{i},{kind},n{own}", "id"),
         ("name,group,successor", "{name},{kind},ash", "name"),
         ("plant,family,habitat", "{name},{kind},place {own}", "plant"),
@@ -474,12 +505,33 @@ def test_a_table_of_items_is_refused_with_its_id(tmp_path, header, pattern, key)
             load_graph(data)
         (flag,) = re.findall(r"--id=('.*?'|\S*)", str(refusal.value))
         assert shlex.split(flag) == [key] * bool(key) and "--columns=" not in str(refusal.value)
+    assert load_graph(tmp_path, id=key, holdout=0).trained.sum() > 12
+
+
+def test_nodes_without_categories_get_no_flag_that_would_fail(tmp_path):
+    with pytest.raises(UserError, match="Nodes need a table of edges") as refusal:
+        load_graph(saved(tmp_path, {"t.csv": nodes("id,name,mass", "{i},{name},{mass}")}))
+    assert "--id" not in str(refusal.value)
+
+
+def test_figures_computed_from_the_edges_are_no_attributes(tmp_path):
+    files = {"n.csv": nodes("id,mass,Degree,pageranks", "n{i},{mass},3,0.{i}"), "e.csv": PLAIN_EDGES}
+    assert load_graph(saved(tmp_path, files)).attributes.names == ["mass"]
+
+
+def test_a_relation_column_is_found_although_the_sample_has_one_value(tmp_path, monkeypatch):
+    for module in ("formats.table", "triples.layout"):
+        monkeypatch.setattr(f"mkge_jax.io.{module}.SAMPLE_ROWS", 10)
+    files = {"e.csv": edges("source,target,verb,weight", "{hname},{tname},{r},1")}
+    assert labelled(load_graph(saved(tmp_path, files))) == FACTS
 
 
 def test_a_refusal_names_the_files(tmp_path):
     files = {"herbs.csv": PLAIN_NODES, "shops.csv": nodes("shop_id,name,town,size", "s{i},{name},t{own},{mass}")}
     with pytest.raises(UserError, match=r"herbs.csv, .*shops.csv holds edges.* --id=id,shop_id "):
         load_graph(saved(tmp_path / "a", files))
+    with pytest.raises(UserError, match="It has entities.csv. Give --id=id "):
+        load_graph(saved(tmp_path / "d", {"entities.csv": PLAIN_NODES}))
     with pytest.raises(UserError, match="It has graph.gml, notes.pdf"):
         load_graph(saved(tmp_path / "b", {"graph.gml": "graph []", "notes.pdf": ""}))
     with pytest.raises(UserError, match="nodes.csv describes no entity"):

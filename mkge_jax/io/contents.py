@@ -22,7 +22,9 @@ def are_numbers(table: Table, column: int) -> bool:
 
 def are_measures(table: Table, column: int) -> bool:
     """Fractions, amounts or dates, which are hardly ids."""
-    return are_numbers(table, column) and not all(cell.isalnum() for cell in examples(table, column))
+    return are_numbers(table, column) and not all(
+        cell.isalnum() or values.is_missing(cell) for cell in examples(table, column)
+    )
 
 
 def are_sentences(table: Table, column: int) -> bool:

@@ -23,6 +23,8 @@ from mkge_jax.io.triples import columns, kinds, names
 from mkge_jax.progress import some
 
 STEMS = ("entities", "descriptions", "entity2text", "entity2textlong")
+_OF_EDGES = re.compile(r"(weighted)?(in|out)?degree|pageranks?|\w*centrality|modularityclass")
+"""Numbers that a tool computed from the edges, and so from the test triples too."""
 _MAX_NAME_WORDS = 4
 """Beside numbered ids, texts that are no longer than this on average are names."""
 
@@ -44,7 +46,10 @@ def describe(parts: Parts, sources: Sequence[Any]) -> None:
             parts.described[str(path)] = rdf.read(path, syntax).described
             parts.origin.files.append(str(path))
         else:
-            found.append(tables.read(source, width=1, name="entities"))
+            largest, *others = tables.read_all(source, width=1, name="entities")
+            table = next((own for own in others if own.name.lower() in names.NODE_TABLES), largest)
+            unread = [own for own in (largest, *others) if own is not table]
+            found.append(dataclasses.replace(table, notes=(tables.only_read([table], unread),)) if unread else table)
     for table in headers.joined(found, parts, may_guess=True, are_nodes=True):
         if not add(parts, table, _key(table, parts)[0], is_guess=False) and len(table):
             raise UserError(
@@ -58,7 +63,7 @@ def add_if_used(parts: Parts, table: Table) -> bool:
         return False
     key, share = _key(table, parts)
     is_named = key == tables.header_roles(table.names or [], names.NODE_WORDS).get("id")
-    is_used = share >= 0.5 or is_named and (share > 0 or parts.is_change) or table.name in ("nodes", "vertices")
+    is_used = share >= 0.5 or is_named and (share > 0 or parts.is_change) or table.name in names.NODE_TABLES
     if is_used and len(_ids(table, key, parts).unique()) > len(table) / 2:
         add(parts, table, key, is_guess=True)
         return True
@@ -206,6 +211,7 @@ def _without_total(table: Table, id_column: int, is_known: Callable[[str], bool]
 def _numbers(table: Table, ids: pa.ChunkedArray, spare: Mapping[int, str], notes: list[str]) -> Numbers:
     titles = {column: _attribute_name(title) for column, title in spare.items()}
     titles = {column: name for column, name in titles.items() if not attributes.is_identifier(name)}
+    titles = {column: name for column, name in titles.items() if not _OF_EDGES.fullmatch(tables.plain_name(name))}
     lines, labels = (table.lines.tolist(), ids.to_pylist()) if titles else ([], [])
     cells = {name: list(map(attributes.Cell, lines, labels, table.column(c).to_pylist())) for c, name in titles.items()}
     exact = [name for column, name in titles.items() if column in table.exact]

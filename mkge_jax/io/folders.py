@@ -6,7 +6,17 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from mkge_jax.errors import UserError
-from mkge_jax.io import attributes, contents, entity_files, feature_files, file_roles, headers, removals, tables
+from mkge_jax.io import (
+    attributes,
+    contents,
+    entity_files,
+    feature_files,
+    file_roles,
+    headers,
+    removals,
+    sorting,
+    tables,
+)
 from mkge_jax.io.formats import rdf
 from mkge_jax.io.formats.text import stem_and_suffix
 from mkge_jax.io.parts import Parts
@@ -276,5 +286,8 @@ def _checked_as_train(folder: _Folder, files: list[Path], splits: dict[str, list
     largest_split = max((sum(file.stat().st_size for file in own) for own in splits.values()), default=0)
     if not files or sum(file.stat().st_size for file in files) < largest_split and not parts.is_change:
         held = f" It has {some([entry.name for entry in folder.entries], 10)}." if folder.entries else ""
+        if not splits and (described := folder.holding(file_roles.ENTITIES)):
+            found = [headers.cut(tables.read(file, width=1), parts, are_nodes=True) for file in described]
+            held += f" {sorting.as_wide(found)}" if all(table.names for table in found) else ""
         raise UserError(f"{folder.path} has no table of edges to train on: the training triples are missing.{held}")
     return files

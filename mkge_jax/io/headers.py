@@ -81,11 +81,11 @@ def may_name_nodes(path: Path) -> bool:
     if text.stem_and_suffix(path)[1] not in tables.TEXT_SUFFIXES or tables.is_part(path):
         return not rdf.syntax(path)
     cells = re.split(r"[\t,;|\n]", "\n".join(text.start(path).splitlines()[:3]))
-    return any(_is_word(cell.strip('" ')) or re.search(r"(?i)_(id|name)\b", cell) for cell in cells)
+    return any(_is_word(cell.strip('" ')) for cell in cells)
 
 
 def _is_word(cell: str) -> bool:
-    return tables.plain_name(cell) in _VOCABULARY
+    return tables.plain_name(cell) in _VOCABULARY or bool(re.search(r"\w[_. ](?i:id)$|[a-z]I[dD]$", cell))
 
 
 def _is_in_known_words(cells: list[str], below: Table, known: Parts, is_first: bool, are_nodes: bool) -> bool:

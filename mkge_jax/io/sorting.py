@@ -75,13 +75,13 @@ def likeliest(found: Sequence[Table], has_flag: bool) -> Table:
 
 def is_plainly_nodes(table: Table) -> bool:
     roles = tables.header_roles(table.names or [], names.NODE_WORDS)
-    return "id" in roles and len(roles) > 1 or table.name in ("nodes", "vertices")
+    return "id" in roles and len(roles) > 1 or table.name in names.NODE_TABLES
 
 
 def has_items(table: Table) -> bool:
     """Whether a table whose header names no ends has a row for each item, and a column for each of their features."""
     used = list(columns.in_use(table))
-    labels = [column for column in used if not contents.are_numbers(table, column)]
+    labels = [c for c in used if not contents.are_numbers(table, c) and len(contents.examples(table, c)) > 1]
     is_linked = any(contents.are_linked(table, a, b) for a, b in itertools.combinations(labels or used, 2))
     if len(used) < 2 or len(labels) > 3 or len(used) > 3 and not is_linked:
         return True
@@ -95,9 +95,23 @@ def has_items(table: Table) -> bool:
 def as_wide(found: Sequence[Table]) -> str:
     """Says how to read tables that have a row for each item."""
     keys = [_likely_id(table) for table in found]
+    if not any(map(_has_categories, found, keys)):
+        return (
+            "No column holds categories or links either. Nodes need a table of edges in their folder, given as --data."
+        )
     if not any(keys):
         return "No column differs in every row, so give --id= with nothing after it, which numbers the rows."
     return f"Give --id={shlex.quote(','.join(dict.fromkeys(filter(None, keys))))} to make each row an entity."
+
+
+def _has_categories(table: Table, key: str) -> bool:
+    """Whether any column could give relations, were each row an entity."""
+    header = table.names or []
+    roles = tables.header_roles(header, names.NODE_WORDS)
+    rest = [
+        c for c, title in enumerate(header) if title != key and c not in (roles.get("name"), roles.get("description"))
+    ]
+    return any(not contents.are_measures(table, column) for column in rest)
 
 
 def _likely_id(table: Table) -> str:
@@ -122,8 +136,11 @@ def _referring(table: Table, ids: set[str]) -> columns.Ends | None:
         is_id = any(map(attributes.is_identifier, (table.names or [])[column : column + 1]))
         if 2 * len(own & ids) > len(own) and (is_id or not contents.are_numbers(table, column)):
             found.append(column)
-    has_own_key = table.names and _key(table) not in (None, *found)
-    return (found[0], found[1]) if len(found) == 2 and not has_own_key and not columns.has_own_names(table) else None
+    if len(found) != 2 or table.names and _key(table) not in (None, *found) or columns.has_own_names(table):
+        return None
+    pairs = set(zip(*(table.sample().column(column).to_pylist() for column in found), strict=True))
+    are_synonyms = len(pairs) == len({a for a, _ in pairs}) == len({b for _, b in pairs})  # Such as an id and a title.
+    return None if are_synonyms and not contents.are_linked(table, *found) else (found[0], found[1])
 
 
 def _links_by_itself(table: Table) -> bool:
@@ -137,12 +154,18 @@ def _settle_spaces(edges: Sequence[Edges], ids: Mapping[Table, set[str]]) -> lis
     named = {
         table: set(table.column(c).to_pylist()) for table in ids if (c := entity_files.name_column(table)) is not None
     }
-    rivals = [
-        table
-        for table, own in named.items()
-        if any(ids[table] & ids[other] and contents.overlap(own, named[other]) < 0.5 for other in named)
-    ]
     open_ends = [own for own in edges if own.ends and not _says_kinds(own.table, own.ends[0])]
+    titles = [own.table.names[end] for own in open_ends if own.table.names for end in own.ends or ()]
+    mentioned = [table for table in ids if any(_mentions(title, table) for title in titles)]
+
+    def differ(a: Table, b: Table) -> bool:
+        return (
+            contents.overlap(named[a], named[b]) < 0.5
+            if a in named and b in named
+            else a in mentioned and b in mentioned
+        )
+
+    rivals = [a for a in ids if any(a is not b and ids[a] & ids[b] and differ(a, b) for b in ids)]
     if not rivals or not open_ends:
         return []
     for own in open_ends:
@@ -154,6 +177,11 @@ def _settle_spaces(edges: Sequence[Edges], ids: Mapping[Table, set[str]]) -> lis
     return [table for table in rivals if table.name not in used and len(open_ends) == len(edges)]
 
 
+def _mentions(word: str, table: Table) -> bool:
+    """Whether a word such as `company_id` is about a table such as `companies`."""
+    return tables.plain_name(table.name).replace("people", "person").rstrip("sie") in tables.plain_name(word)
+
+
 def _says_kinds(table: Table, end: int) -> bool:
     return "kind" in columns.about_end(table, end) or bool(table.names and names.space(table.names[end]))
 
@@ -163,10 +191,9 @@ def _space(table: Table, end: int, side: int, ids: Mapping[Table, set[str]]) -> 
     title, own = table.names[end] if table.names else "", table.distinct(end)
     most = max(len(own & theirs) for theirs in ids.values())
     fitting = [other for other, theirs in ids.items() if len(own & theirs) == most]
-    singular = {other: tables.plain_name(other.name).replace("people", "person").rstrip("sie") for other in fitting}
-    by_column = [o for o in fitting if singular[o] in tables.plain_name(title) or title == (o.names or [""])[0]]
-    word = table.name.lower().replace("-", "_").split("_")[-side]
-    for found in (fitting, by_column, [other for other in fitting if word.startswith(singular[other])]):
+    word = table.name.replace("-", "_").split("_")[-side]
+    by_column = [other for other in fitting if _mentions(title, other) or title == (other.names or [None])[0]]
+    for found in (fitting, by_column, [other for other in fitting if _mentions(word, other)]):
         if len(found) == 1:
             return found[0].name
     raise UserError(

@@ -108,6 +108,7 @@ def plain_name(cell: str) -> str:
     """A column's name without case, punctuation or an exporter's decoration: `:START_ID(Person)` is `startid`."""
     if re.fullmatch(r"(?i)type\(\w+\)", cell):  # Cypher's name for the relation.
         return "relationtype"
+    cell = re.sub(r"(?i)^(?:element)?(id|labels)\((\w+)\)$", r"\2.\1", cell)
     name = re.sub(r"(?<=\S)\s*[(\[].*[)\]]$", "", cell)
     if neo4j := re.fullmatch(r".*:(START_ID|END_ID|TYPE|ID|LABEL)(\(.*\))?(\{.*\})?", name):
         name = "kind" if neo4j[1] == "LABEL" else neo4j[1]

@@ -93,6 +93,15 @@ def _is_rows(value: Any) -> bool:
 
 
 def _keyed(rows: dict[str, Any]) -> list[Any]:
+    """The rows of an object that has each row under its id, or each column under its name."""
+    cells = [dict(enumerate(own)) if isinstance(own, list) else own for own in rows.values()]
+    are_alike = cells and all(isinstance(own, dict) and own.keys() == cells[0].keys() for own in cells)
+    if are_alike and len(cells[0]) > len(cells) and all(str(key).isdecimal() for key in cells[0]):
+        return [{name: own[key] for name, own in zip(rows, cells, strict=True)} for key in cells[0]]
+    listed = [cell for own in rows.values() if isinstance(own, list) for cell in own]
+    are_neighbours = 2 * sum(str(cell) in rows for cell in listed) > len(listed)
+    if are_neighbours and all(isinstance(own, list) for own in rows.values()):
+        return [[key, cell] for key, own in rows.items() for cell in own]
     return [{"id": key} | value if isinstance(value, dict) else [key, value] for key, value in rows.items()]
 
 

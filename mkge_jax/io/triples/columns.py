@@ -77,8 +77,11 @@ def named_ends(table: Table) -> Ends | None:
             return None
         return (ids[0], ids[1]) if len(relation_choices(sample, (ids[0], ids[1]))) <= 1 else None
     others = [own for own in names.things(header).items() if own[0] and roles["relation"] not in own[1].values()]
-    if len(others) > 2:
-        others = [(stem, own) for stem, own in others if stem not in names.MEASURES]
+    for own in reversed(others[:]):
+        if len(others) > 2 and all(_is_about_links(sample, column) for column in own[1].values()):
+            others.remove(own)
+    if len(others) > 2 and roles["relation"] == 1 and not has_own_names(sample) and contents.variety(sample, 0) < 1:
+        others = others[:2]
     if len(others) != 2 or not (ends := _id_columns(sample, others[0][1], others[1][1])):
         return None
     if tables.plain_name(header[ends[0]]) == "id" and has_own_names(sample):
@@ -130,7 +133,7 @@ def relation_choices(table: Table, ends: Ends) -> list[int]:
 
     def is_spare(column: int, variety: float = 0.9) -> bool:
         """Whether a column is about each single link."""
-        is_truth = cells[column] <= truth.WORDS and plain[column] in ("label", *truth.NAMES)
+        is_truth = cells[column] <= truth.WORDS and plain[column] in truth.NAMES and column > max(ends)
         return len(sample) > 0 and is_truth or len(sample) > 10 and contents.variety(sample, column) > variety
 
     named = [plain.index(word) for word in WORDS["relation"] if word in plain and plain.index(word) in free]
@@ -214,6 +217,12 @@ def from_content(table: Table, labels: Mapping[int, set[str]], relations: Collec
 def in_use(table: Table, truth_column: int | None = None) -> dict[int, set[str]]:
     """What occurs in each column that could be a part of a triple."""
     sample = table.sample()
-    plain = dict(enumerate(map(tables.plain_name, table.names or [])))
-    places = [c for c in range(sample.usual_width) if c != truth_column and plain.get(c) not in names.MEASURES]
+    places = [c for c in range(sample.usual_width) if c != truth_column and not _is_about_links(sample, c)]
     return {column: own for column in places if (own := sample.distinct(column))}
+
+
+def _is_about_links(table: Table, column: int) -> bool:
+    """Whether a column holds weights, times or the rows' own ids, by its name and by its values."""
+    if column >= len(header := table.names or []) or (name := tables.plain_name(header[column])) not in names.MEASURES:
+        return False
+    return contents.variety(table, column) == 1 if name in ("id", "") else contents.are_numbers(table, column)

@@ -20,21 +20,31 @@ def qualified(kind: str, label: str) -> str:
     return f"{kind}:{label}"
 
 
-def of_numbered_things(table: Table, ends: tuple[int, int]) -> tuple[str, ...]:
-    """The kinds that a header such as `user_id,item_id` gives, where both columns have the same numbers."""
+def of_id_columns(table: Table, ends: tuple[int, int], known: Container[str], has_nodes: bool) -> tuple[str, ...]:
+    """The kinds that a header such as `user_id,item_id` gives, where both columns count from the same number.
+
+    Args:
+        has_nodes: whether other tables describe the entities. Their ids would have collided if they did here.
+    """
     header = table.names or []
-    if not header or any(names.pairs(header)) or not all(contents.are_numbers(table, end) for end in ends):
+    if len(header) <= max(ends) or any(names.pairs(header)):
         return "", ""
-    first, second = (names.stem_and_ending(header[end])[0] for end in ends)
-    if first in second or second in first or not contents.are_linked(table, *ends):
+    (first, ending), (second, other_ending) = (names.stem_and_ending(header[end]) for end in ends)
+    if {ending, other_ending} != {"id"} or first in second or second in first or len(first) == 1:
         return "", ""
-    if not pc.any(pc.equal(table.column(ends[0]), table.column(ends[1]))).as_py():  # Nothing links to itself.
-        raise UserError(
-            f"{table.source}: {header[ends[0]]} and {header[ends[1]]} hold the same numbers. If a number means the "
-            f"same in both, name the columns source and target. If not, name them :START_ID({first}) and "
-            f":END_ID({second})."
-        )
-    return first, second
+    pairs = zip((first, second), ends, strict=True)
+    if any(qualified(kind, label) in known for kind, end in pairs for label in contents.examples(table, end)):
+        return first, second
+    if known or not contents.are_numbers(table, ends[0]) or not contents.are_linked(table, *ends):
+        return "", ""
+    if pc.any(pc.equal(table.column(ends[0]), table.column(ends[1]))).as_py():  # Hardly anything links to itself.
+        return first, second
+    if has_nodes:
+        return "", ""
+    raise UserError(
+        f"{table.source}: {header[ends[0]]} and {header[ends[1]]} hold the same numbers. If a number means the same "
+        f"in both, name the columns source and target. If not, name them :START_ID({first}) and :END_ID({second})."
+    )
 
 
 def separate(

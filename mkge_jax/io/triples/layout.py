@@ -3,9 +3,11 @@
 import dataclasses
 from collections.abc import Collection
 
+import numpy as np
+
 from mkge_jax.errors import UserError
 from mkge_jax.io import contents, headers, sorting, tables
-from mkge_jax.io.formats.table import Table
+from mkge_jax.io.formats.table import SAMPLE_ROWS, Table
 from mkge_jax.io.parts import Parts
 from mkge_jax.io.triples import columns, names, plausibility, truth
 from mkge_jax.io.triples.columns import Order
@@ -124,6 +126,10 @@ class Layout:
             if all(title in header and names.stem_and_ending(title)[1] for title in titles):
                 ends = header.index(titles[0]), header.index(titles[1])
         choices = columns.relation_choices(table, ends)
+        if not choices and len(table) > SAMPLE_ROWS:  # Sorted rows start with one value.
+            choices = columns.relation_choices(
+                table.select(np.arange(len(table)) % (len(table) // SAMPLE_ROWS + 1) == 0), ends
+            )
         known = [
             c
             for c in range(len(header))
@@ -157,4 +163,5 @@ class Layout:
                 f"{table.source} seems to have a row for each item, under the header {table.names!r:.200}. If its rows "
                 "are triples, name their columns head, relation and tail in a header, or in --columns."
             )
-        raise UserError(f"{message} {sorting.as_wide([table])}")
+        other_way = " If the rows are links after all, name their columns head, relation and tail." * (not is_guess)
+        raise UserError(f"{message} {sorting.as_wide([table])}{other_way}")

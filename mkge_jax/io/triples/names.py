@@ -21,7 +21,7 @@ _SURE_ENDS = (
     ("h", "t"),
     ("s", "o"),
 )
-_ENDS = (*_SURE_ENDS, ("from", "to"), ("start", "end"), ("child", "parent"), ("x", "y"), ("1", "2"), ("a", "b"))
+_ENDS = (*_SURE_ENDS, ("from", "to"), ("start", "end"), ("x", "y"), ("1", "2"), ("a", "b"))
 """Stems of the two ends that go together. The last ones also name dates, coordinates and the like."""
 
 
@@ -29,7 +29,7 @@ def _end_names(side: int) -> list[str]:
     stems = [stem for pair in _ENDS[:-2] for stem in pair[side].split()]
     found = [stem + ending for stem in stems for ending in ("", *ID_ENDINGS, "name", "label")]
     found += [start + stem for stem in stems for start in ("id", "node", "entity")]
-    return [name for name in found if name not in ("x", "y", "child", "parent")]
+    return [name for name in found if name not in ("x", "y")]
 
 
 def _relation_names(stems: str, endings: str = "id name label type uri iri") -> list[str]:
@@ -37,7 +37,7 @@ def _relation_names(stems: str, endings: str = "id name label type uri iri") -> 
 
 
 RELATION_WORDS = [
-    *_relation_names("predicate relation relationship rel pred property attribute"),
+    *_relation_names("predicate relation relationship rel pred prop property attribute"),
     *_relation_names("edge", "name label type"),
     "metaedge",
     "etype",
@@ -55,6 +55,7 @@ NODE_WORDS = {
     "image": ["image", "images", "imagepath", "imagefile", "picture", "pictures", "photo"],
     "kind": ["kind", "type", "entitytype", "nodetype", "labels", "category"],
 }
+NODE_TABLES = ("nodes", "vertices", "entities")
 MEASURES = ("weight", "score", "value", "count", "rating", "confidence", "time", "timestamp", "date", "id", "")
 """Names of columns that say something about a link, and are neither an end nor the relation."""
 
@@ -83,10 +84,17 @@ def pairs(header: Sequence[str]) -> Iterator[tuple[Thing, Thing, bool]]:
     for a, b, is_sure in stems:
         if a in found and b in found and (a.isalpha() or is_sure) and (len(a) > 1 or is_sure or "" not in found[a]):
             yield found[a], found[b], is_sure or not found[a].keys().isdisjoint(ID_ENDINGS)
+    if len(family := [thing for stem, thing in found.items() if stem in ("parent", "child")]) == 2:
+        yield family[0], family[1], False
     for a, b, _ in stems:  # As in `start_station` and `end_station`, or `gene_a` and `gene_b`.
         for stem in found:
             twin = b + stem[len(a) :] if stem.startswith(a) and len(a) > 1 else stem.removesuffix(a) + b
-            if stem != a and twin in found and (stem.endswith(a) or stem.startswith(a) and len(a) > 1):
+            if (
+                stem != a
+                and not stem.isdecimal()
+                and twin in found
+                and (stem.endswith(a) or stem.startswith(a) and len(a) > 1)
+            ):
                 yield found[stem], found[twin], False
 
 

@@ -50,7 +50,7 @@ def complete_rows(table: Table, order: Order, may_advise: bool, notes: list[str]
     incomplete = ~np.all([table.filled(column) for column in order.used], axis=0)
     if not incomplete.any():
         return table
-    if (short := table.widths <= max(order.used)).any():
+    if (short := table.widths <= max(order.used)).any() and (table.separator or not table.names):
         raise too_few(table, int(short.argmax()))
     count = f"{incomplete.sum():,} of {len(table):,} rows have a blank end or relation"
     if incomplete.mean() > _FEW_INCOMPLETE:
@@ -76,6 +76,7 @@ def unclear(table: Table, labels: Mapping[int, set[str]], may_advise: bool) -> s
     repeating = [c for c in labels if contents.variety(table, c) <= 0.5 and not contents.are_numbers(table, c)]
     linked = [ends for ends in itertools.combinations(labels, 2) if contents.are_linked(table, *ends)]
     orders = [Order(a, c, b) for a, b in linked for c in repeating if c not in (a, b)]
+    orders = [order for order in orders if len(labels[order.used[1]]) > 1] or orders
     if len(labels) == 3 and list(labels)[1] in repeating:
         orders = [Order(*labels)]
     advice = flag_for(table, orders[0]) if may_advise and len(orders) == 1 else ""

@@ -72,6 +72,7 @@ class TripleReader:
         self._maps = {"entities": entity_map, "relations": relation_map}
         self._by_number: dict[str, bool] = {}
         self._found: list[_Found] = []
+        self._spaces: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._read: list[Table] = []
         self._others: list[Table] = []
 
@@ -123,6 +124,7 @@ class TripleReader:
                 self._describe_ends(found)
         unread = [table for table in self._others if not entity_files.add_if_used(parts, table)]
         read = self._read + [table for table in self._others if table not in unread]
+        unread = [table for table in unread if table.name]
         for path in dict.fromkeys(table.path for table in unread):
             if beside := [table for table in read if table.path == path]:
                 self._notes.append(tables.only_read(beside, [table for table in unread if table.path == path]))
@@ -184,11 +186,14 @@ class TripleReader:
         is_true = truth_column.of_rows(table) if truth_column else np.ones(len(table), bool)
         ends = order.head, order.tail
         about = [{r: table.column(c) for r, c in columns.about_end(table, e).items() if c not in order} for e in ends]
-        titles = [dict(enumerate(table.names or [])).get(end, "") for end in ends]
+        titles = tuple(dict(enumerate(table.names or [])).get(end, "") for end in ends)
         parts.end_titles.update(titles)
-        spaces = edges.spaces if any(edges.spaces) else tuple(map(names.space, titles))
-        if not any(spaces) and not any("kind" in own for own in about) and not self._layout.flag and is_alone:
-            spaces = kinds.of_numbered_things(table, ends)
+        spaces = edges.spaces if any(edges.spaces) else self._spaces.get(titles, tuple(map(names.space, titles)))
+        is_open = is_alone and titles not in self._spaces and not self._layout.flag
+        if is_open and not any(spaces) and not any("kind" in own for own in about):
+            spaces = kinds.of_id_columns(table, ends, parts.known_entities, has_nodes=bool(self._others))
+        if is_alone:  # The other splits follow.
+            self._spaces[titles] = spaces
         for own, space in zip(about, spaces, strict=True):
             own |= {"kind": _constant(space, table)} if space else {}
         rows = self._labelled(table, order, is_alone)
