@@ -192,7 +192,7 @@ def _space(table: Table, end: int, side: int, ids: Mapping[Table, set[str]]) -> 
     most = max(len(own & theirs) for theirs in ids.values())
     fitting = [other for other, theirs in ids.items() if len(own & theirs) == most]
     word = table.name.replace("-", "_").split("_")[-side]
-    by_column = [other for other in fitting if _mentions(title, other) or title == (other.names or [None])[0]]
+    by_column = [other for other in fitting if _mentions(title, other) or [title] == (other.names or [])[:1]]
     for found in (fitting, by_column, [other for other in fitting if _mentions(word, other)]):
         if len(found) == 1:
             return found[0].name
