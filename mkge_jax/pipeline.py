@@ -9,7 +9,7 @@ from typing import Any
 
 from jax.sharding import Mesh
 
-from mkge_jax import files, presets, sharding
+from mkge_jax import files, hosts, presets, sharding
 from mkge_jax.config import Config, as_flags
 from mkge_jax.errors import NonFiniteError, UserError, require
 from mkge_jax.evaluation.protocol import evaluate
@@ -92,6 +92,7 @@ def train(
         inputs = prepare(config, graph, encoders, context)
         if earlier and earlier.is_updated:
             inputs = warm_start.with_earlier_features(inputs, graph, earlier)
+        hosts.barrier()
         return Fitting(config, graph, inputs, earlier)
 
     if workdir is None:
@@ -138,6 +139,7 @@ def train(
             if sharding.is_leader():
                 storage.save(model, folder.path)
         if outcome.failure:
+            hosts.barrier()
             kept = f" The model of epoch {history.best_epoch} is kept in {folder.path}." if history.best_epoch else ""
             raise NonFiniteError(outcome.failure + kept)
         result = Result(model, _measured(model, split, mesh, ranker), history)
@@ -177,6 +179,7 @@ def retrain(
 
         run = Journal().followed_by(repr((journal.history, graph.fingerprint())).encode()).history[0]
         checkpoints = Checkpoints(folder.path / _RETRAINING / run)
+    hosts.barrier()
     fresh, outcome = fitting.run(mesh, checkpoints, ranker=ranker)
     if outcome.failure:
         raise NonFiniteError(f"{outcome.failure} The model is as it was.")
@@ -251,6 +254,7 @@ def _repeated(
         storage.save(model, folder.path)
     if metrics := _measured(model, split, mesh, ranker):
         folder.write_json("metrics.json", metrics)
+    hosts.barrier()
     return Result(model, metrics, History())
 
 
@@ -274,6 +278,7 @@ def _captions(model: Model, graph: Graph, context: Context) -> dict[str, Inputs]
 
 
 def _measured(model: Model, split: str | None, mesh: Mesh, ranker: str) -> dict[str, Any] | None:
+    hosts.barrier()
     return evaluate(model, split, mesh, ranker) if split and len(model.splits[split]) else None
 
 
@@ -288,6 +293,7 @@ def _report(result: Result, graph: Graph, folder: Workdir, context: Context) -> 
         summary["skipped"] += context.skipped
         html = page.render(folder.path.name, result.model, graph, summary, result.history, result.metrics)
         folder.write("report.html", html)
+    hosts.barrier()
 
 
 def _own_objects(config: Config) -> dict[str, Any]:
