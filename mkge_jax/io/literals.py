@@ -1,6 +1,7 @@
 """Triples whose tail is a name, a description, a number or a date. They describe their head, and link nothing."""
 
 import collections
+import functools
 import re
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -99,13 +100,9 @@ def take_out(parts: Parts, numbered: Numbered) -> bool:
         shown = [number for number, tail in examples.items() if _MARKED.fullmatch(tail) or _role(names[number])]
         has_marks = any(_MARKED.fullmatch(examples[number]) or ":" in names[number] for number in shown)
         # Whole numbers are mostly ids, unless the table is one that holds literals.
-        suspects = [
-            n
-            for n, tail in examples.items()
-            if n in shown
-            or (has_marks or not (tail.isdecimal() and rows.heads[0].as_py().isdecimal()))
-            and values.readings(tail)
-        ]
+        numeric = [number for number, tail in examples.items() if re.match(r"[-+.$€£]?\d", tail)]
+        has_numeric_ids = bool(numeric) and rows.heads[0].as_py().isdecimal() and not has_marks
+        suspects = sorted({*shown, *(n for n in numeric if not (has_numeric_ids and examples[n].isdecimal()))})
         found = {n: own for n in suspects if (own := _literals(parts, split, rows.select(relations == n), has_marks))}
         if not found or len(found) == len(examples) and not has_marks and not parts.is_change:
             continue
@@ -165,6 +162,7 @@ def _literals(parts: Parts, split: str, rows: Labelled, has_marks: bool) -> list
     ]
 
 
+@functools.lru_cache(4096)
 def _role(predicate: str) -> str | None:
     return next((role for role, pattern in _ROLES.items() if pattern.search(predicate)), None)
 

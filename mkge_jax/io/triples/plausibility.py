@@ -90,7 +90,7 @@ def check_lines(table: Table) -> None:
     """Refuses lines that are wrapped as a whole, whose first and last labels would keep the marks."""
     if not table.separator:
         return
-    rows = [[cell for cell in cells if cell] for _, cells in table.select(slice(_ROWS)).rows()]
+    rows = [[cell for cell in cells if cell] for _, cells in table.select(slice(_ROWS // 10)).rows()]
     wrapped = [row for row in rows if _opens(row[0]) and row[-1].rstrip(",;.").endswith(_PAIRS[row[0][0]])]
     if len(wrapped) > len(rows) / 2:
         mark = wrapped[0][0][0]
