@@ -1,7 +1,6 @@
 import functools
 import http.server
 import json
-import os
 import threading
 
 import helpers
@@ -16,12 +15,16 @@ jax.config.update("jax_num_cpu_devices", 8)
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 hypothesis.settings.load_profile("seeded")
 
+# Compiling takes most of the tests' time, and half as long without LLVM's optimisations. The slow tests keep them,
+# and so do these files, which test what the compiler makes.
+_OPTIMISED_FILES = ("test_ranking.py", "test_gpu_compilation.py")
+jax.config.update("jax_disable_most_optimizations", True)
+
 
 @pytest.fixture(scope="session", autouse=True)
 def environment(tmp_path_factory):
     """A cache of the tests' own, shared by the workers, and one of the eight devices unless a test asks for more."""
-    root = tmp_path_factory.getbasetemp()
-    cache = (root.parent if "PYTEST_XDIST_WORKER" in os.environ else root) / "cache"
+    cache = helpers.shared_root(tmp_path_factory) / "cache"
     jax.config.update("jax_compilation_cache_dir", str(cache / "jax"))
     jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)
     make_mesh = sharding.make_mesh
@@ -32,12 +35,20 @@ def environment(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True)
+def compiler(request, monkeypatch):
+    """Chooses whether a test's programs are optimised, in this process and in those that it starts."""
+    is_optimised = request.node.get_closest_marker("slow") or request.path.name in _OPTIMISED_FILES
+    is_quick = "quick_compiles" in request.fixturenames or not is_optimised
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(is_quick))
+    jax.config.update("jax_disable_most_optimizations", is_quick)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
+
+
 @pytest.fixture
 def quick_compiles():
-    """For tests that compile many small programs and compare none bit for bit with an optimised one."""
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield
-    jax.config.update("jax_disable_most_optimizations", False)
+    """Asking for this keeps `compiler` from optimising a test that it otherwise would."""
 
 
 @pytest.fixture
@@ -56,15 +67,17 @@ def mkge(capsys):
 
 @pytest.fixture(scope="session")
 def shop(tmp_path_factory):
-    return helpers.write_shop(tmp_path_factory.mktemp("shop"))
+    return helpers.made_once(tmp_path_factory, "shop", helpers.write_shop)
 
 
 @pytest.fixture(scope="session")
 def shop_run(shop, tmp_path_factory):
     """The workdir of a finished run on `shop`. Tests that change it take a copy."""
-    workdir = tmp_path_factory.mktemp("run")
-    assert main.run([f"--data={shop}", f"--workdir={workdir}", *helpers.QUICK]) == 0
-    return workdir
+
+    def train(workdir):
+        assert main.run([f"--data={shop}", f"--workdir={workdir}", *helpers.QUICK]) == 0
+
+    return helpers.made_once(tmp_path_factory, "run", train)
 
 
 @pytest.fixture

@@ -3,12 +3,14 @@
 import dataclasses
 import io
 import os
+import shutil
 import socket
 import subprocess
 import sys
 import textwrap
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 from PIL import Image
@@ -39,6 +41,24 @@ QUICK = [
 ]
 COLOURS = ["red", "green", "blue", "black", "white", "pink"]
 KINDS = ["chair", "lamp", "kettle", "scarf", "drum", "spoon", "rug", "clock"]
+
+
+def shared_root(tmp_path_factory):
+    """A temporary folder that all workers of this test run see."""
+    root = tmp_path_factory.getbasetemp()
+    return root.parent if "PYTEST_XDIST_WORKER" in os.environ else root
+
+
+def made_once(tmp_path_factory, name, fill):
+    """A folder that the first worker to ask fills with `fill(folder)`. The others wait, and share it."""
+    folder = shared_root(tmp_path_factory) / name
+    with filelock.FileLock(f"{folder}.lock"):
+        if not (done := folder.with_suffix(".done")).exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            fill(folder)
+            done.touch()
+    return folder
 
 
 def write_shop(folder):

@@ -2,7 +2,6 @@
 
 import base64
 import contextlib
-import functools
 import http.client
 import json
 import threading
@@ -32,9 +31,12 @@ def mean_colour(images):
     return np.array([np.asarray(image).mean((0, 1)) / 255 - 0.4 for image in images])
 
 
-@functools.cache
-def trained(root):
+def trained(tmp_path_factory):
     """The workdir. Item `i` has a picture in its colour, and a price."""
+    return helpers.made_once(tmp_path_factory, "served", _train) / "served-shop"
+
+
+def _train(root):
     items = [f"item{i}" for i in range(48 - len(AWKWARD))] + AWKWARD
     rows, entities = [], {}
     for i, item in enumerate(items):
@@ -47,7 +49,6 @@ def trained(root):
     settings = {"dim": 16, "word_dim": 16, "hidden": 8, "epochs": 12, "eval_every": 12, "encoder_learning_rate": 0.01}
     config = mkge_jax.configure(graph, text_encoder="cnn", image_encoder=mean_colour, **settings)
     mkge_jax.train(config, graph, root / "served-shop", split=None)
-    return root / "served-shop"
 
 
 def load(workdir):

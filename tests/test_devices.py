@@ -36,14 +36,14 @@ def assert_close(a, b):
 
 
 @pytest.mark.parametrize(("kind", "devices"), [("paper", 3), ("sampled", 8), ("full", 3)])
-def test_training_does_not_depend_on_the_device_count(kind, devices, quick_compiles):
+def test_training_does_not_depend_on_the_device_count(kind, devices):
     one, many = (fitting(**SGD | KINDS[kind]).run(sharding.make_mesh(count))[1] for count in (1, devices))
     assert_close(one.params, many.params)
     assert many.history.losses == pytest.approx(one.history.losses, rel=1e-5)
 
 
 @pytest.mark.parametrize(("kind", "devices"), [("paper", 1), ("paper", 3), ("sampled", 8)])
-def test_validation_sees_the_vectors_that_the_model_has(kind, devices, quick_compiles):
+def test_validation_sees_the_vectors_that_the_model_has(kind, devices):
     """Three entities have no training triple: one has text, one a picture and one nothing."""
     graph, features = helpers.random_graph(31)
     descriptions = ["", "", "red lamp", *graph.descriptions[3:]]
@@ -58,7 +58,7 @@ def test_validation_sees_the_vectors_that_the_model_has(kind, devices, quick_com
     assert_close({view: np.asarray(table)[:31] for view, table in made.items()}, expected)
 
 
-def test_a_checkpoint_restores_on_any_device_count(tmp_path, quick_compiles):
+def test_a_checkpoint_restores_on_any_device_count(tmp_path):
     checkpoints = Checkpoints(epath.Path(tmp_path))
     for epochs, devices in ((1, 8), (2, 3), (3, 1)):
         outcome = fitting(**SGD | KINDS["paper"] | {"epochs": epochs}).run(sharding.make_mesh(devices), checkpoints)[1]
@@ -85,6 +85,7 @@ def test_memory_falls_with_the_device_count_and_no_step_gathers_a_table():
     assert sizes and max(sizes) < entities * dim / 50
 
 
+@pytest.mark.slow
 def test_two_processes_match_one(shop, tmp_path):
     flags = [f"--data={shop}", *helpers.QUICK, "--optimizer=sgd", "--encoder_learning_rate=0", "--learning_rate=0.02"]
 

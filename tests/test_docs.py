@@ -51,6 +51,7 @@ def test_commands_parse_and_links_lead_somewhere(page, monkeypatch):
         assert (page.parent / target).exists(), target
 
 
+@pytest.mark.slow
 def test_the_readme_and_the_python_page(tmp_path, monkeypatch, mkge):
     """The main job in full, offline, and then everything that builds on its model."""
     shutil.copytree(ROOT / "launch", tmp_path / "launch")
@@ -72,6 +73,7 @@ def test_the_readme_and_the_python_page(tmp_path, monkeypatch, mkge):
         exec(compile("\n".join(blocks(page, "python")), page, "exec"), {})
 
 
+@pytest.mark.slow
 def test_the_tutorial(tmp_path, monkeypatch, mkge):
     shutil.copytree(ROOT / "docs/tutorial", tmp_path / "docs/tutorial")
     monkeypatch.chdir(tmp_path)
@@ -96,6 +98,7 @@ def test_the_tutorial(tmp_path, monkeypatch, mkge):
     assert (tmp_path / "runs/shop/export/entities.parquet").exists()
 
 
+@pytest.mark.slow
 def test_the_examples_of_extending_are_short_and_run(tmp_path, monkeypatch):
     shutil.copytree(ROOT / "docs/tutorial", tmp_path / "docs/tutorial")
     monkeypatch.chdir(tmp_path)
@@ -109,6 +112,7 @@ def test_the_reference_is_that_of_the_code_and_the_typed_names_are_the_public_on
     assert sorted(name for name in vars(api) if not name.startswith("_")) == mkge_jax.__all__
 
 
+@pytest.mark.slow
 def test_the_wheel_runs_outside_the_checkout_and_offline(tmp_path):
     source = tmp_path / "source"
     shutil.copytree(ROOT / "mkge_jax", source / "mkge_jax", ignore=shutil.ignore_patterns("__pycache__"))

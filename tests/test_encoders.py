@@ -20,6 +20,7 @@ from mkge_jax.io import named, picture_decoding, picture_files
 from mkge_jax.pretrained import choice, extraction, frozen, hub, identity, packing, preprocessing, store, torch_files
 from mkge_jax.settings import EncoderSettings
 
+pytestmark = pytest.mark.slow
 torch = pytest.importorskip("torch", reason="needs the `reference` extra")
 MEAN, STD = [0.485, 0.456, 0.406], [0.229, 0.224, 0.225]
 TEXTS = ["dog: a domestic animal", "Un café, s'il vous plaît", "猫は小さな動物です", "word " * 700]

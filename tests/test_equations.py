@@ -13,8 +13,6 @@ from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.modalities.text_cnn import TextCnn
 from mkge_jax.training import state, step
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 
 @pytest.mark.parametrize("norm", [1, 2])
 @pytest.mark.parametrize("interaction", INTERACTIONS)

@@ -2,6 +2,7 @@
 
 import errno
 import json
+import os
 import shutil
 import signal
 import time
@@ -14,6 +15,7 @@ import pytest
 import safetensors.numpy
 
 import mkge_jax
+from mkge_jax import main
 from mkge_jax.training import checkpoint, loop, step
 from mkge_jax.workdir import Workdir
 
@@ -30,6 +32,16 @@ def copy(shop_run, tmp_path):
     return shutil.copytree(shop_run, tmp_path / "run")
 
 
+@pytest.fixture(scope="module")
+def stopped_runs(shop, tmp_path_factory):
+    """Copies a run of 4 epochs, or the same run taken on to 8, to a workdir."""
+    folder = tmp_path_factory.mktemp("stopped")
+    for epochs in (4, 8):
+        assert main.run([f"--data={shop}", f"--workdir={folder}/run", *helpers.QUICK, f"--epochs={epochs}"]) == 0
+        shutil.copytree(folder / "run", folder / str(epochs))
+    return lambda epochs, workdir: shutil.copytree(folder / str(epochs), workdir)
+
+
 def results(workdir):
     return [(workdir / name).read_bytes() for name in ("model.safetensors", "metrics.json", "log.jsonl")]
 
@@ -38,12 +50,14 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
 
 
+@pytest.mark.slow
 def test_kills_and_signals_change_nothing(shop, tmp_path):
     """Each process saves after every call, so that a kill can be aimed at a checkpoint being written."""
     (tmp_path / "sitecustomize.py").write_text(
         "from mkge_jax.training import loop\nloop.CHECKPOINT_SECONDS, loop._SAVING_SHARE = 0, 1e9\n"
     )
     flags, run = [f"--data={shop}", *helpers.QUICK, "--epochs=60", "--patience=0"], tmp_path / "run"
+    search_path = os.pathsep.join([str(tmp_path), str(helpers.ROOT)])
 
     def newest():
         return max((int(path.name) for path in run.glob("checkpoints/*") if path.name.isdecimal()), default=0)
@@ -55,7 +69,7 @@ def test_kills_and_signals_change_nothing(shop, tmp_path):
         (signal.SIGINT, 130, False),
     ):
         before, deadline = newest(), time.monotonic() + 300
-        process = helpers.start(*flags, f"--workdir={run}", env={"PYTHONPATH": str(tmp_path)})
+        process = helpers.start(*flags, f"--workdir={run}", env={"PYTHONPATH": search_path})
         while newest() == before or writing and not list(run.glob("checkpoints/*tmp*")):
             assert process.poll() is None and time.monotonic() < deadline
             time.sleep(0.002)
@@ -67,8 +81,8 @@ def test_kills_and_signals_change_nothing(shop, tmp_path):
     assert results(run) == results(tmp_path / "whole")
 
 
-def test_raising_epochs_continues_and_lowering_is_refused(train, shop_run, tmp_path):
-    train("--epochs=8")
+def test_raising_epochs_continues_and_lowering_is_refused(train, shop_run, stopped_runs, tmp_path):
+    stopped_runs(8, tmp_path / "run")
     assert "Resuming from epoch 8" in train().err
     assert results(tmp_path / "run") == results(shop_run)
     assert "past --epochs=4" in train("--epochs=4", status=1).err
@@ -97,9 +111,8 @@ def test_another_run_is_refused_and_nothing_changes(train, copy, shop, tmp_path)
 
 
 @pytest.mark.parametrize("damage", ["truncate", "flip", "remove"])
-def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, shop_run, tmp_path, damage):
-    train("--epochs=4")
-    train("--epochs=8")
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, shop_run, stopped_runs, tmp_path, damage):
+    stopped_runs(8, tmp_path / "run")
     largest = max(
         (path for path in (tmp_path / "run/checkpoints/8").rglob("d/*")), key=lambda path: path.stat().st_size
     )
@@ -116,13 +129,13 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(train, shop_run, tmp_
     assert results(tmp_path / "run") == results(shop_run)
 
 
-def test_a_full_disk_loses_nothing(train, shop_run, tmp_path, monkeypatch):
+def test_a_full_disk_loses_nothing(train, shop_run, stopped_runs, tmp_path, monkeypatch):
     def full(path, *_, **__):
         with open(f"{path}.tmp" if Path(path).name.isdecimal() else path, "wb") as file:
             file.write(b"half")
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    train("--epochs=4")
+    stopped_runs(4, tmp_path / "run")
     model = (tmp_path / "run/model.safetensors").read_bytes()
     with monkeypatch.context() as patch:
         patch.setattr(checkpoint.ocp, "save", full)

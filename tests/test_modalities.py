@@ -37,7 +37,7 @@ def test_views_are_left_out_at_their_rates_and_an_entity_keeps_one(content):
 
 
 @pytest.mark.parametrize("dropout", ["structure_dropout", "view_dropout", "feature_dropout"])
-def test_each_dropout_reaches_the_step_and_an_entity_looks_the_same_throughout_it(dropout, quick_compiles):
+def test_each_dropout_reaches_the_step_and_an_entity_looks_the_same_throughout_it(dropout):
     graph, features = helpers.random_graph()
     none = {"structure_dropout": 0, "view_dropout": 0, "feature_dropout": 0}
     ids, fused = np.tile(np.arange(30), 2), []

@@ -76,7 +76,7 @@ class Page:
 
 @pytest.fixture(scope="module")
 def workdir(tmp_path_factory):
-    return live_server.trained(tmp_path_factory.getbasetemp())
+    return live_server.trained(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")

@@ -102,7 +102,7 @@ assert not {"torch", "tensorflow_datasets"} & sys.modules.keys()
 
 @pytest.mark.parametrize("side", ["head", "tail"])
 @pytest.mark.parametrize("interaction", [None, "transe", "transr"])
-def test_score_all_is_score_fn_of_every_entity(model, side, interaction, quick_compiles):
+def test_score_all_is_score_fn_of_every_entity(model, side, interaction):
     rng = np.random.default_rng(0)
     params = helpers.random_params(rng, 64, 3, interaction=interaction) if interaction else model.params
     anchors, relations = model.known[:7, 0], model.known[:7, 1]

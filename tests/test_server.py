@@ -38,7 +38,7 @@ QUESTION = {"head": "item3", "relation": "has_colour"}
 
 @pytest.fixture(scope="module")
 def workdir(tmp_path_factory):
-    return live_server.trained(tmp_path_factory.getbasetemp())
+    return live_server.trained(tmp_path_factory)
 
 
 @pytest.fixture(scope="module")
@@ -323,6 +323,7 @@ def test_the_command_says_what_stops_it(mkge, workdir, tmp_path, monkeypatch):
     assert "mkge_jax[serve]" in mkge("serve", f"--workdir={workdir}", status=1).err
 
 
+@pytest.mark.slow
 def test_the_benchmark_runs_the_command_on_loopback(workdir):
     command = [sys.executable, helpers.ROOT / "benchmarks/serving.py", f"--workdir={workdir}", "--requests=64"]
     done = subprocess.run(command, capture_output=True, text=True, env=os.environ | {"JAX_NUM_CPU_DEVICES": "1"})

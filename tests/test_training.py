@@ -17,8 +17,6 @@ from mkge_jax.graph import triples as sets
 from mkge_jax.modalities.text_cnn import TextCnn
 from mkge_jax.training import loop, rows, sampling
 
-pytestmark = pytest.mark.usefixtures("quick_compiles")
-
 SMALL = {"text_encoder": "cnn", "dim": 8, "word_dim": 8, "hidden": 4, "epochs": 3, "batch_size": 32}
 
 
