@@ -184,7 +184,7 @@ def test_nothing_learnt_depends_on_valid_or_test_triples():
 
 def test_a_start_from_transe_matches_by_label():
     graph, features = helpers.random_graph()
-    transe, _ = fit(graph, {}, preset="paper", modalities="structure")
+    transe, _ = fit(graph, {}, preset="paper", modalities="structure", eval_every=0)
     splits = {split: np.int32([29, 2, 29]) - getattr(graph, split) for split in ("train", "valid", "test")}
     reordered = dataclasses.replace(graph, entities=graph.entities[::-1], relations=graph.relations[::-1], **splits)
     config = presets.check(
@@ -198,7 +198,8 @@ def test_a_start_from_transe_matches_by_label():
 def test_pretrained_word_vectors_are_the_start(tmp_path):
     (tmp_path / "glove.txt").write_text("red 1 2 3\nzebra 4 5 6\n")
     graph, features = helpers.random_graph()
-    model, _ = fit(graph, features, preset="paper", word_vectors=str(tmp_path / "glove.txt"), learning_rate=1e-9)
+    settings = {"preset": "paper", "learning_rate": 1e-9, "eval_every": 0}
+    model, _ = fit(graph, features, word_vectors=str(tmp_path / "glove.txt"), **settings)
     words = model.encoders.params["words"]
     np.testing.assert_allclose(words[model.encoders.modality("text").words.index("red") + 1], [1, 2, 3], atol=1e-6)
     assert np.isfinite(words).all()
