@@ -104,6 +104,7 @@ def test_ids_and_postcodes_are_left_out_and_any_scale_gives_the_same_inputs():
     assert first.present.sum() == 360
 
 
+@pytest.mark.slow
 def test_numbers_raise_accuracy_and_place_a_new_entity(mkge, tmp_path):
     rows, entities = dated()
     graph = mkge_jax.load_graph(rows, entities=entities)

@@ -26,7 +26,10 @@ OFFLINE = [
     "--no-proxy-server",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
-pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="chromium and chromedriver are not installed")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="chromium and chromedriver are not installed"),
+]
 
 
 class Page:
@@ -50,13 +53,14 @@ class Page:
     def wait(self, condition):
         return WebDriverWait(self.driver, 120, poll_frequency=0.05).until(lambda _: condition())
 
-    def all(self, selector):
-        """The elements, once there are some and nothing is loading."""
-        script = "return document.querySelector('.waiting') ? [] : [...document.querySelectorAll(arguments[0])]"
+    def all(self, selector, part="own"):
+        """The elements, or a part of each, once there are some and nothing is loading."""
+        found = f"[...document.querySelectorAll(arguments[0])].map(own => {part})"
+        script = f"return document.querySelector('.waiting') ? [] : {found}"
         return self.wait(lambda: self.driver.execute_script(script, selector))
 
     def texts(self, selector):
-        return self.driver.execute_script("return arguments[0].map(own => own.textContent)", self.all(selector))
+        return self.all(selector, "own.textContent")
 
     def follow(self, target):
         """Clicks, and waits until the view has been replaced."""
