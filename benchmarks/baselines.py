@@ -18,7 +18,7 @@ import torch
 import mkge_jax
 from mkge_jax.evaluation import final, metrics
 from mkge_jax.graph import triples
-from mkge_jax.retrieval.candidates import Queries
+from mkge_jax.retrieval.scan import half_places
 
 Baseline = Callable[[np.ndarray, np.ndarray, np.ndarray, float], np.ndarray]
 """`[asked, classes]`, from the features and the class of each fact, the features asked about, and a setting."""
@@ -74,19 +74,7 @@ def mrr(
                 (answer, known.opposite(role), anchor, backward),
             ):
                 others = known.answers(np.array([given]), its_role).pairs()[1]
-                reciprocal_ranks.append(1 / final.of_query(row, np.array([wanted]), others)[1, 0])
-    return float(np.mean(reciprocal_ranks))
-
-
-def helped(model: mkge_jax.Model, test: np.ndarray) -> float:
-    known, answerer, reciprocal_ranks = model.known_index, model.measured, []
-    anchors, roles, answers = triples.by_role(test, known.relations).T
-    for rows in answerer.batches(Queries(anchors, roles)):
-        for row, scores in zip(rows, answerer.rank(Queries(anchors[rows], roles[rows])).scores, strict=True):
-            if answerer.is_new[answers[row]]:
-                scores[~answerer.is_new] = -np.inf
-            others = known.answers(anchors[row, None], roles[row, None]).pairs()[1]
-            reciprocal_ranks.append(1 / final.of_query(scores, answers[row, None], others)[1, 0])
+                reciprocal_ranks.append(1 / (1 + half_places(np.delete(row, others), row[wanted]).sum() / 2))
     return float(np.mean(reciprocal_ranks))
 
 
@@ -103,7 +91,6 @@ def compare(workdir: str) -> dict[str, float]:
     fitted, tried = train[ends == 0], train[ends == 1]
     tried = tried[(triples.occurring(fitted, len(trained)) | is_tried)[tried[:, ::2]].all(1)]
     figures = {"mkge_jax": metrics.mrr(final.ranks(model, test).filtered)}
-    figures["with the same help"] = helped(model, test)
     for name, (baseline, settings) in BASELINES.items():
         best = max(settings, key=lambda setting: mrr(model, features, fitted, tried, baseline, setting))
         figures[name] = mrr(model, features, train, test, baseline, best)
@@ -112,6 +99,6 @@ def compare(workdir: str) -> dict[str, float]:
 
 if __name__ == "__main__":
     torch.set_flush_denormal(True)
-    print(f"| | mkge_jax | with the same help | {' | '.join(BASELINES)} |\n|---|--:|--:|--:|--:|")
+    print(f"| | mkge_jax | {' | '.join(BASELINES)} |\n|---|--:|--:|--:|")
     for workdir in sys.argv[1:]:
         print(f"| {workdir} | {' | '.join(f'{value:.3f}' for value in compare(workdir).values())} |", flush=True)

@@ -1,4 +1,4 @@
-"""Everything that should be seen on a GPU, in 8 minutes and with no network. Each part is printed as it ends.
+"""Everything that should be seen on a GPU, in 10 minutes and with no network. Each part is printed as it ends.
 
 A part that fails or runs out of time does not stop the others, but the exit status is then 1.
 """
@@ -17,8 +17,8 @@ import run
 from job import Job
 
 ROOT = Path(__file__).resolve().parents[1]
-SECONDS = 470
-_LARGEST_SHARE = 0.35
+SECONDS = 570
+_LARGEST_SHARE = 0.45
 """No part may take more of the time than this, so that one that hangs leaves time for the rest."""
 _TARGETS = {"transe": ("PyG", 100), "ranking-l1": ("PyKEEN", 50), "ranking-l2": ("PyKEEN", 80)}
 """The peer, and how many times its speed is wanted on an H100."""
@@ -37,6 +37,12 @@ def train(title: str, flags: list[str], args: argparse.Namespace, folder: str, d
     for line in done.stderr.splitlines():
         if line.startswith(("Devices", "The L1 kernel")):
             print(line)
+
+
+def at_scale(args: argparse.Namespace, folder: str, deadline: float) -> None:
+    title, small = "The default model on a million entities", ["--share=0.002", "--epochs=1", "--dim=16"]
+    command = [sys.executable, "benchmarks/scale.py", *(small if args.small else [])]
+    print(f"\n**{title}**\n\n{run.finished(title, command, args.device, deadline).stdout}The aim on an H100 is 180 s.")
 
 
 def compare(name: str, args: argparse.Namespace, folder: str, deadline: float) -> None:
@@ -73,6 +79,7 @@ def main() -> int:
     }
     for name in ("kernel", "transe", "ranking-l1", "ranking-l2", "large"):
         parts[name] = functools.partial(compare, name)
+    parts["scale"] = at_scale
     allowed = 10 * SECONDS if args.small else SECONDS  # A busy CPU should not fail the trial.
     started, failed = time.monotonic(), []
     for name, part in parts.items():

@@ -9,7 +9,6 @@ hub, which makes one hub of 51,000 links, one of 26,000, and so on by halves.
 import argparse
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -41,20 +40,30 @@ def write(data: str, copies: int, folder: Path) -> None:
     (folder / "entities.tsv").write_text("\n".join(map(files.tsv_line, [("id", "name", "description"), *described])))
 
 
+def measured(checkout: Path, data: str) -> str:
+    with tempfile.TemporaryDirectory() as run:
+        command = [sys.executable, "-m", "mkge_jax.main", f"--data={data}", f"--workdir={run}/run"]
+        env = os.environ | {"MKGE_CACHE": f"{run}/cache", "PYTHONPATH": str(checkout.resolve())}
+        started, process = time.perf_counter(), subprocess.Popen(command, cwd=run, env=env, stdout=sys.stderr)
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit(f"The run of {checkout} failed.")
+        seconds, metrics = time.perf_counter() - started, json.loads(Path(run, "run/metrics.json").read_text())
+    mrr = metrics["link_prediction"]["default"]["filtered"]["mrr"]
+    processor = usage.ru_utime + usage.ru_stime
+    return f"{seconds:.0f} s, {processor:.0f} CPU s, {usage.ru_maxrss / 2**20:.1f} GiB at the peak, test MRR {mrr:.3f}"
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", default="wn18rr", help="a folder to use in place of the download")
     parser.add_argument("--copies", type=int, default=10)
+    parser.add_argument("--against", type=Path, help="another checkout, which runs afterwards")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as data, tempfile.TemporaryDirectory() as run:
+    with tempfile.TemporaryDirectory() as data:
         write(args.data, args.copies, Path(data))
-        started, command = time.perf_counter(), [sys.executable, "-m", "mkge_jax.main", f"--data={data}"]
-        env = os.environ | {"MKGE_CACHE": f"{run}/cache"}
-        subprocess.run([*command, f"--workdir={run}/run"], env=env, stdout=sys.stderr, check=True)
-        seconds, metrics = time.perf_counter() - started, json.loads(Path(run, "run/metrics.json").read_text())
-    memory = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
-    mrr = metrics["link_prediction"]["default"]["filtered"]["mrr"]
-    print(f"{seconds:.0f} s, {memory:.1f} GiB at the peak, test MRR {mrr:.3f}")
+        for checkout in filter(None, (Path(__file__).resolve().parents[1], args.against)):
+            print(f"{checkout}: {measured(checkout, data)}", flush=True)
 
 
 if __name__ == "__main__":

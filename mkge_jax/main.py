@@ -10,7 +10,7 @@ from mkge_jax.errors import UserError
 
 _OUT_OF_MEMORY = (
     "Out of memory. Lower --batch_size first, then --negatives (0 means all entities), --dim or --hidden. "
-    "If training had ended, only a lower --dim helps: ranking needs room for copies of the entity tables. "
+    "If training had ended, a lower --dim or --norerank helps. "
     "More devices also help: entity tables are split between them."
 )
 _OBJECTS_BETWEEN_COLLECTIONS = 20_000

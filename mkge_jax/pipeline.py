@@ -100,8 +100,8 @@ def train(
         model, outcome = fitting.run(mesh, ranker=ranker)
         if outcome.failure:
             raise NonFiniteError(outcome.failure)
-        model = model.but(captions=_captions(model, graph, context), journal=journal)
-        model = stages.completed(model, fitting.path_rules())
+        model = dataclasses.replace(model, captions=_captions(model, graph, context), journal=journal)
+        model = stages.completed(model, fitting.path_rules(), mesh)
         return Result(model, _measured(model, split, mesh, ranker), outcome.history)
 
     # These are slow to import, and only a workdir needs them.
@@ -121,10 +121,13 @@ def train(
         model, outcome = fitting.run(
             mesh, Checkpoints(folder.checkpoints), functools.partial(logs.write, folder), ranker
         )
-        history = outcome.history
+        history, failure = outcome.history, outcome.failure
+        del outcome  # Its parameters are as large as the model's.
         logs.write(folder, history)
         if history.best_epoch:
-            model = model.but(captions=_captions(model, graph, context), journal=journal, workdir=str(folder.path))
+            model = dataclasses.replace(
+                model, captions=_captions(model, graph, context), journal=journal, workdir=str(folder.path)
+            )
             if stored and stored.is_updated:
                 graph = stored.journal.replayed(stored.graph, graph)
             if sharding.is_leader():
@@ -133,15 +136,15 @@ def train(
                 if not stored:  # The system may end a process that runs out of memory, with no error to catch.
                     storage.save(model, folder.path)
             with _noting_what_is_kept(folder):
-                model = stages.completed(model, fitting.path_rules())
+                model = stages.completed(model, fitting.path_rules(), mesh)
             if stored and stored.is_updated:
                 model = growth.carry_over(stored, model)
             if sharding.is_leader():
                 storage.save(model, folder.path)
-        if outcome.failure:
+        if failure:
             hosts.barrier()
             kept = f" The model of epoch {history.best_epoch} is kept in {folder.path}." if history.best_epoch else ""
-            raise NonFiniteError(outcome.failure + kept)
+            raise NonFiniteError(failure + kept)
         result = Result(model, _measured(model, split, mesh, ranker), history)
         _report(result, graph, folder, context)
     return result
@@ -183,9 +186,9 @@ def retrain(
     fresh, outcome = fitting.run(mesh, checkpoints, ranker=ranker)
     if outcome.failure:
         raise NonFiniteError(f"{outcome.failure} The model is as it was.")
-    fresh = fresh.but(captions=model.captions, journal=journal, workdir=model.workdir)
+    fresh = dataclasses.replace(fresh, captions=model.captions, journal=journal, workdir=model.workdir)
     with _noting_what_is_kept(folder):
-        fresh = stages.completed(fresh, fitting.path_rules())
+        fresh = stages.completed(fresh, fitting.path_rules(), mesh)
     if folder and sharding.is_leader():
         if model.tuned:
             aside = folder.path / f"tuned-{len(model.journal.history)}"

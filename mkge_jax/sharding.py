@@ -9,8 +9,6 @@ import numpy as np
 from jax.experimental import multihost_utils
 from jax.sharding import AbstractMesh, AxisType, Mesh, NamedSharding, PartitionSpec
 
-from mkge_jax.backend.placing import pad_rows
-
 AXIS = "devices"
 ROWS = PartitionSpec(AXIS)
 WHOLE = PartitionSpec()
@@ -21,6 +19,11 @@ def make_mesh(count: int | None = None) -> Mesh:
     """The first `count` devices, or all. Each process holds one unbroken range of rows."""
     devices = sorted(jax.devices(), key=lambda device: (device.process_index, device.id))[:count]
     return Mesh(np.array(devices), (AXIS,), axis_types=(AxisType.Auto,))
+
+
+def local(mesh: Mesh) -> Mesh:
+    """This process's devices of a mesh."""
+    return Mesh(np.array(mesh.local_devices), (AXIS,), axis_types=(AxisType.Auto,))
 
 
 def platform(mesh: AnyMesh) -> str:
@@ -37,19 +40,30 @@ def next_power_of_two(count: int) -> int:
     return 2 ** math.ceil(math.log2(max(count, 1)))
 
 
-def place(tree: Any, mesh: Mesh, spec: PartitionSpec = WHOLE) -> Any:
-    """Sends each device only its own part of each array. Under `ROWS`, zero rows fill the last part.
+def pad_rows(array: Any, rows: int) -> Any:
+    """Appends zeros up to `rows` rows, on the host or on the devices, wherever `array` is."""
+    if rows == len(array):
+        return array
+    xp = jnp if isinstance(array, jax.Array) else np
+    return xp.concatenate([array, xp.zeros((rows - len(array), *array.shape[1:]), array.dtype)])
+
+
+def place(tree: Any, mesh: Mesh, spec: PartitionSpec = WHOLE, rows: int = 0) -> Any:
+    """Sends each device only its own part of each array. Under `ROWS`, zero rows fill the last part, or up to `rows`.
 
     Arrays that are on devices go straight from device to device, unless every process has a copy of its own.
     """
     layout = NamedSharding(mesh, spec)
 
     def put(array: Any) -> jax.Array:
-        padded = pad_rows(array, round_up(len(array), mesh.size)) if spec == ROWS else array
-        if isinstance(padded, jax.Array) and padded.is_fully_addressable == layout.is_fully_addressable:
-            return jax.device_put(padded, layout)
-        on_host = np.asarray(padded)
-        return jax.make_array_from_callback(on_host.shape, layout, on_host.__getitem__)
+        length = (rows or round_up(len(array), mesh.size)) if spec == ROWS else 0
+        if isinstance(array, jax.Array) and array.is_fully_addressable == layout.is_fully_addressable:
+            return jax.device_put(pad_rows(array, length) if length else array, layout)
+        on_host = np.asarray(array)
+        if not length:
+            return jax.make_array_from_callback(on_host.shape, layout, on_host.__getitem__)
+        shape = (length, *on_host.shape[1:])
+        return jax.make_array_from_callback(shape, layout, lambda part: pad_rows(on_host[part], length // mesh.size))
 
     return jax.tree.map(put, tree)
 
@@ -98,11 +112,16 @@ def own_share(array: jax.Array, axis: int = 0) -> jax.Array:
     return jax.lax.dynamic_slice_in_dim(jnp.pad(array, padding), jax.lax.axis_index(AXIS) * share, share, axis)
 
 
+def first_row(rows: int) -> jax.Array:
+    """The number in the whole table of the first of this device's `rows` rows."""
+    return jax.lax.axis_index(AXIS) * rows
+
+
 def own_index(ids: jax.Array, rows: int) -> jax.Array:
     """Row numbers within this device's `rows` rows, and `rows` itself for those of other devices."""
     if jax.lax.axis_size(AXIS) == 1:
         return ids
-    local = ids - jax.lax.axis_index(AXIS) * rows
+    local = ids - first_row(rows)
     return jnp.where((local >= 0) & (local < rows), local, rows)
 
 

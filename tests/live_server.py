@@ -10,7 +10,7 @@ import helpers
 import numpy as np
 
 import mkge_jax
-from mkge_jax.server import app, editions
+from mkge_jax.web import app, editions
 
 AWKWARD = [
     "<img src=x onerror=alert(1)>",

@@ -47,7 +47,7 @@ def test_answers_are_in_order_with_known_facts_marked_or_left_out(ask, model, sh
 def test_a_whole_triple_gets_its_score(ask, model):
     (answer,) = ask("--head=item0", "--relation=is_a", "--tail=chair")
     assert answer["known"] and answer["head_name"] == "Model 0"
-    params = dataclasses.replace(model.params, evidence=model.answering.evidence)
+    params = dataclasses.replace(model.params, evidence=model.all_facts_index.evidence)
     assert answer["score"] == pytest.approx(float(mkge_jax.score_fn(params, model.ids(("item0", "is_a", "chair")))))
     assert answer["confidence"] == 1
 

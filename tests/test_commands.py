@@ -121,6 +121,7 @@ def test_flags_win_over_the_preset_and_defaults_follow_the_size():
         mkge_jax.configure(graph, modalities="structure,image")
 
 
+@pytest.mark.slow
 def test_reproduce_prints_seven_tables_and_resumes(mkge, shop, tmp_path, quick_compiles):
     command = (
         "reproduce",
@@ -145,6 +146,7 @@ def test_reproduce_gives_mean_and_spread():
     assert paper._cell([{"hits@10": 0.90}, {"hits@10": 0.92}], ["hits@10"], 92.84) == "91.0 ± 1.4 [92.84]"
 
 
+@pytest.mark.slow
 def test_tune_writes_a_flagfile_that_reaches_the_same_validation_mrr(mkge, shop, tmp_path, quick_compiles):
     command = (
         "tune",

@@ -15,8 +15,10 @@ from jax.sharding import AbstractMesh, AxisType, NamedSharding
 
 import mkge_jax
 from mkge_jax import presets, sharding
+from mkge_jax.graph.triples import Sparse
 from mkge_jax.pretrained import alexnet, frozen
-from mkge_jax.retrieval import counting, kernel
+from mkge_jax.retrieval import kernel, scan
+from mkge_jax.retrieval.tables import Blocks
 from mkge_jax.training import state, step, tables
 from mkge_jax.training.checkpoint import Checkpoints
 
@@ -58,6 +60,7 @@ def test_validation_sees_the_vectors_that_the_model_has(kind, devices):
     assert_close({view: np.asarray(table)[:31] for view, table in made.items()}, expected)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_restores_on_any_device_count(tmp_path):
     checkpoints = Checkpoints(epath.Path(tmp_path))
     for epochs, devices in ((1, 8), (2, 3), (3, 1)):
@@ -66,6 +69,7 @@ def test_a_checkpoint_restores_on_any_device_count(tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["2", "3"]
 
 
+@pytest.mark.slow
 def test_memory_falls_with_the_device_count_and_no_step_gathers_a_table():
     entities, dim = 24_000, 64
     problem = fitting(entities, **SMALL | {"dim": dim, "negatives": 32, "evidence": 0}).problem
@@ -142,21 +146,13 @@ def test_training_lowers_for_tpu(kind):
 )
 def test_ranking_lowers_for_accelerators(interaction, method, platform):
     params = helpers.random_params(np.random.default_rng(0), 512, 3, 50, interaction=interaction)
-    ids = np.zeros(32, np.int32)
-    layout = counting.Layout.of(params.scorer, 512, MESH)
-    programs = (kernel if method == "kernel" else counting).programs(params.scorer, layout)
-    tiles = jax.eval_shape(lambda x: counting.tile(layout, x), abstract(list(params.views.values()), sharding.ROWS))[0]
-
-    @jax.jit
-    def rank(tiles, relations, ids):
-        scores = programs.score(
-            tiles, relations, counting.look_up(layout)(tiles, ids), counting.Queries(ids, ids, ids > 0)
-        )
-        return programs.count(scores, ids, ids * 0.0), programs.report(scores, ids, ids)
-
+    blocks, ids = Blocks.of(512, MESH), np.zeros(16, np.int32)
+    program = (kernel if method == "kernel" else scan).program(params.scorer, blocks)
+    adjustments = scan.Adjustments.of(Sparse.of([], np.add), (ids, ids), len(ids))
+    batch = scan.Batch(params.rows(ids), ids, adjustments, scan.Asked.of(blocks.asked_room(len(ids)), ids, ids, ids))
     unchecked = [jax.export.DisabledSafetyCheck.custom_call("mosaic_gpu_v2")]
-    arguments = abstract(tiles, sharding.ROWS), abstract(params.relations), abstract(ids)
-    module = lower(rank, *arguments, platform=platform, disabled_checks=unchecked)
+    arguments = abstract(scan.Entities(params.views), sharding.ROWS), abstract(params.relations), abstract(batch)
+    module = lower(program, *arguments, platform=platform, disabled_checks=unchecked)
     assert "all_reduce" in module and ("mosaic_gpu" in module) == (method == "kernel")
 
 

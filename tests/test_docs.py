@@ -56,6 +56,7 @@ def test_the_readme_and_the_python_page(tmp_path, monkeypatch, mkge):
     """The main job in full, offline, and then everything that builds on its model."""
     shutil.copytree(ROOT / "launch", tmp_path / "launch")
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(ROOT / "docs/tutorial", tmp_path / "docs/tutorial")
     first, *rest = commands("README.md")
     assert first == ["--flagfile=launch/wn.flags"]
     out, err = helpers.finish(helpers.start(*first, env={"HF_HUB_OFFLINE": "1", "HF_HOME": str(tmp_path / "empty")}))
@@ -63,7 +64,8 @@ def test_the_readme_and_the_python_page(tmp_path, monkeypatch, mkge):
     assert metrics["link_prediction"]["default"]["filtered"]["hits@10"] >= 0.85
     assert all(re.search(rf"^{view} ", out, re.MULTILINE) for view in ("SR", "TR", "IR", "STR", "SIR"))
     assert "\x1b" not in out + err and len(err.splitlines()) <= 7 and "mkge_jax.main features" in err
-    beagle, default_model, explained, pug = rest
+    fill, beagle, default_model, explained, pug = rest
+    assert "aisle" in mkge(*fill).out and "aisle_confidence" in (tmp_path / "runs/filled.csv").read_text()
     assert "confidence" in mkge(*shlex.split(out.splitlines()[-1])[3:]).out
     assert "hound" in mkge(*beagle).out
     mkge(*default_model, "--epochs=2")
@@ -90,6 +92,7 @@ def test_the_tutorial(tmp_path, monkeypatch, mkge):
         "update",
         "predict",
         "export",
+        "fill",
     ]
     for (_, out), first_answer in zip(
         [printed[i] for i in (2, 3, 5, 7)], ["Music corner", "Fruit aisle", "Peach", "Music corner"], strict=True

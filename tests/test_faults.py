@@ -16,7 +16,8 @@ import safetensors.numpy
 
 import mkge_jax
 from mkge_jax import main
-from mkge_jax.training import checkpoint, loop, step
+from mkge_jax.model import arrays
+from mkge_jax.training import checkpoint, loop, memory, step
 from mkge_jax.workdir import Workdir
 
 
@@ -141,7 +142,7 @@ def test_a_full_disk_loses_nothing(train, shop_run, stopped_runs, tmp_path, monk
         patch.setattr(checkpoint.ocp, "save", full)
         assert "the disk is full" in train(status=1).err
         (tmp_path / "run/checkpoints/12.tmp").unlink()
-        patch.setattr(Path, "write_bytes", full)
+        patch.setattr(arrays, "_write", lambda file, _: full(file.name))
         with pytest.raises(OSError):
             mkge_jax.save(mkge_jax.load(shop_run), tmp_path / "run")
     assert (tmp_path / "run/model.safetensors").read_bytes() == model
@@ -170,7 +171,8 @@ def test_nan_stops_the_run_and_keeps_the_last_good_model(train, tmp_path, monkey
     assert mkge_jax.evaluate(mkge_jax.load(tmp_path / "run"))["link_prediction"]["default"]["filtered"]["mrr"] > 0.2
 
 
-def test_out_of_memory_names_the_flags(train):
+def test_out_of_memory_names_the_flags(train, monkeypatch):
+    monkeypatch.setattr(memory, "host_limit", lambda: np.inf)
     assert "Lower --batch_size" in train("--hidden=2000000000", "--dim=200000", "--modalities=image", status=1).err
 
 

@@ -229,6 +229,7 @@ def test_rows_beyond_the_fitted_ones_still_count(monkeypatch):
     assert filled["land"] == truth["land"] and np.abs(filled["rent"] - rents)[50:100].mean() < 15
 
 
+@pytest.mark.slow
 def test_the_command_says_what_it_did_and_keeps_a_model(tmp_path, mkge):
     (tmp_path / "t.csv").write_text(as_csv(GIVEN))
     flags = f"--data={tmp_path / 't.csv'}", "--id=sku", f"--output={tmp_path / 'out.csv'}"

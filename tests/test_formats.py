@@ -5,10 +5,11 @@ import shutil
 
 import helpers
 import numpy as np
+import pytest
 
 import mkge_jax
 
-FORMAT1, FORMAT2 = helpers.ROOT / "tests/format1", helpers.ROOT / "tests/format2"
+FORMAT1 = helpers.ROOT / "tests/format1"
 
 
 def test_a_model_of_format_1_gives_the_scores_that_it_gave_when_it_was_saved():
@@ -38,16 +39,19 @@ def test_format_1_gains_the_second_stage_when_its_command_is_repeated_and_loses_
     assert "Resuming from epoch 4" in mkge(f"--data={FORMAT1}/data", f"--workdir={workdir}").err
     model = mkge_jax.load(workdir)
     np.testing.assert_allclose(model.main_table, earlier.main_table, atol=1e-5)
-    assert model.stage and mkge_jax.predict(model, "item0", "is_a")[0].confidence is not None
+    assert model.mined and mkge_jax.predict(model, "item0", "is_a")[0].confidence is not None
     before, after = (
         mkge_jax.evaluate(own)["link_prediction"]["default"]["filtered"]["mrr"] for own in (earlier, model)
     )
     assert after >= before
 
 
-def test_a_model_of_format_2_gives_the_answers_that_it_gave_when_it_was_saved():
-    model, saved = mkge_jax.load(FORMAT2), json.loads((FORMAT2 / "answers.json").read_text())
-    assert model.stage.newcomer_networks and model.stage.differences
+@pytest.mark.parametrize("sample", ["format2", "format3"])
+def test_a_model_gives_the_answers_that_it_gave_when_it_was_saved(sample):
+    folder = helpers.ROOT / "tests" / sample
+    model, saved = mkge_jax.load(folder), json.loads((folder / "answers.json").read_text())
+    assert model.reranker.newcomer_networks and model.mined.differences
+    assert model.is_updated == (sample == "format3")
     for query, answers in saved:
         found = mkge_jax.predict(model, *query, top_k=3)
         assert [[a.head, a.relation, a.tail] for a in found] == [answer[:3] for answer in answers]

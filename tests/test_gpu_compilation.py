@@ -21,8 +21,10 @@ import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.pretrained import alexnet, bert, dinov2, frozen, packing, siglip
 from mkge_jax.pretrained.transformer import Layout
-from mkge_jax.reranking import comparisons, likeness, network
-from mkge_jax.retrieval import candidates, counting, kernel, ranking
+from mkge_jax.reranking import comparisons, network
+from mkge_jax.retrieval import kernel, ranking, scan
+from mkge_jax.retrieval.tables import Blocks
+from mkge_jax.stage_settings import DEFAULT
 from mkge_jax.training import state, step, tables
 
 pytestmark = pytest.mark.skipif(
@@ -31,7 +33,7 @@ pytestmark = pytest.mark.skipif(
 )
 
 MIB = 2**20
-ENTITIES = 65_536
+ENTITIES, MANY_ENTITIES = 65_536, 5_000_000
 SCORES = {
     "paper": {"dim": 50, "interaction": "transe", "modalities": "structure,text,image"},
     "accurate": {"dim": 256, "interaction": "complex", "fusion": "sum", "reciprocal": True},
@@ -109,46 +111,54 @@ def params_on(mesh, preset, spec):
     return jax.tree.map(lambda x: gpus.placed(x, mesh, spec if len(x) == ENTITIES else sharding.WHOLE), params)
 
 
-def ranking_programs(preset, path, mesh):
-    """Each program that ranks a full chunk, by name."""
-    params = params_on(mesh, preset, sharding.ROWS)
-    layout = counting.Layout.of(params.scorer, ENTITIES, mesh)
-    size = ranking.chunk_size(params.scorer, 10_000, ENTITIES, mesh)
-    ids, bonus = gpus.array(mesh, (size,), np.int32), gpus.array(mesh, (size,))
-    listed = gpus.array(mesh, (ranking.report_size(size),), np.int32)
-    queries, programs = (
-        counting.Queries(ids, ids, gpus.array(mesh, (size,), bool)),
-        path.programs(params.scorer, layout),
+def leaving(program, queries):
+    """The bytes of a program's results, for each query."""
+    return program.memory_analysis().output_size_in_bytes / queries
+
+
+def scan_arguments(preset, blocks, spaces=()):
+    """Those of a full batch. The second stage adds `spaces` of the real width, and a thousand groups of entities."""
+    mesh, size, whole = blocks.mesh, blocks.sizes[-1], functools.partial(gpus.array, blocks.mesh)
+    params, dim = params_on(mesh, preset, sharding.ROWS), SCORES[preset]["dim"]
+
+    def by_entity(*width, dtype=np.float32):
+        return gpus.array(mesh, (blocks.rows or blocks.entities, *width), dtype, sharding.ROWS)
+
+    pairs, asked = scan.Adjustments.room(size), blocks.asked_room(size)
+    entities = scan.Entities({view: by_entity(dim) for view in params.views})
+    batch = scan.Batch(
+        anchors={view: whole((size, dim)) for view in params.views},
+        roles=whole((size,), np.int32),
+        adjustments=scan.Adjustments(*(whole((pairs,), dtype) for dtype in (np.int32, np.int32, np.float32, bool))),
+        asked=scan.Asked(whole((asked,), np.int32), whole((asked,), np.int32), whole((asked,)), whole((), np.int32)),
     )
-    done = {"tile": gpus.compiled(counting.tile, layout, list(params.views.values()))}
-    tiles = done["tile"].out_info[0]
-    done["look_up"] = gpus.compiled(counting.look_up(layout), tiles, ids)
-    done["score"] = gpus.compiled(programs.score, tiles, params.relations, done["look_up"].out_info, queries)
-    done["count"] = gpus.compiled(programs.count, done["score"].out_info, ids, bonus)
-    done["report"] = gpus.compiled(programs.report, done["score"].out_info, listed, listed)
-    if path is kernel:
-        done["check"] = gpus.compiled(kernel.reference(layout), done["score"].out_info, ids, bonus)
-    own_rows = ENTITIES * SCORES[preset]["dim"] // mesh.size
-    assert all(size < own_rows for program in done.values() for size in moved(program))
-    return done
+    if spaces:
+        tables = {name: by_entity(DEFAULT.space_width) for name in spaces}
+        entities = entities._replace(spaces=tables, group=by_entity(dtype=np.int32), offset=by_entity())
+        pulls = {name: whole((size, DEFAULT.space_width)) for name in spaces}
+        batch = batch._replace(pulls=pulls, penalties=whole((22, 1000)), slot=batch.roles)
+    return params.scorer, (entities, params.relations, batch)
 
 
 @pytest.mark.parametrize("preset", SCORES)
-def test_portable_ranking_needs_room_for_two_score_matrices_at_most(preset, mesh):
-    programs = ranking_programs(preset, counting, mesh)
-    matrix = 1024 / mesh.size
-    assert programs["score"].memory_analysis().output_size_in_bytes == matrix * MIB
-    assert temporary(programs.pop("score")) < 1.1 * matrix
-    assert max(map(temporary, programs.values())) < 64
+def test_ranking_holds_a_few_blocks_of_scores_and_returns_only_counts(preset, mesh):
+    blocks = Blocks.of(MANY_ENTITIES, mesh)
+    scorer, arguments = scan_arguments(preset, blocks)
+    program, size = gpus.compiled(scan.program(scorer, blocks), *arguments), blocks.sizes[-1]
+    assert size >= 1000 and leaving(program, size) < 64 and max(moved(program), default=0) <= 4 * size
+    assert temporary(program) < 5 * size * blocks.width * 4 / MIB
+    look_up = gpus.compiled(ranking.look_up(mesh), arguments[0].views, arguments[2].roles)
+    assert max(moved(look_up), default=0) <= size * SCORES[preset]["dim"] * len(scorer.views)
 
 
 @pytest.mark.parametrize("count", [1, 4])
 def test_the_kernel_stores_no_scores(count):
-    programs = ranking_programs("paper", kernel, gpus.mesh("H100", count))
-    assert "mosaic_gpu" in programs["count"].as_text()
-    assert temporary(programs.pop("check")) < 1.2 * 1024 / count
-    assert programs["score"].memory_analysis().output_size_in_bytes < 128 * MIB
-    assert max(map(temporary, programs.values())) < 64
+    blocks = Blocks.of(ENTITIES, gpus.mesh("H100", count))
+    scorer, arguments = scan_arguments("paper", blocks)
+    program, check = (gpus.compiled(kernel.program(scorer, blocks, how), *arguments) for how in ("kernel", "reference"))
+    assert "mosaic_gpu" in program.as_text() and leaving(program, blocks.sizes[-1]) < 64
+    operands = 7 * 50 * 4 * (blocks.rows or ENTITIES) / count / MIB
+    assert temporary(program) < 2 * operands + 16 and temporary(check) < 3 * operands + 16
 
 
 def test_the_kernel_is_the_default_only_where_it_compiles():
@@ -173,31 +183,45 @@ def test_score_all_needs_little_beside_its_result(preset):
     assert temporary(program) < 2.5 * program.memory_analysis().output_size_in_bytes / MIB
 
 
+def test_answering_among_five_million_entities_returns_a_few_kilobytes_for_each_query(mesh):
+    """All three programs of a real batch. One row of scores would be 20 MB."""
+    blocks, whole, spaces = Blocks.of(MANY_ENTITIES, mesh), functools.partial(gpus.array, mesh), ("fused", "text")
+    scorer, (entities, relations, batch) = scan_arguments("accurate", blocks, spaces)
+    size, places, width = blocks.sizes[-1], DEFAULT.shortlist + 1, DEFAULT.space_width
+    retrieving = gpus.compiled(scan.program(scorer, blocks, places), entities, relations, batch)
+
+    rows = comparisons.Rows(entities.views, entities.views["fused"], entities.spaces, {"text": entities.spaces["text"]})
+    compared = comparisons.Compared(
+        anchors=jax.tree.map(lambda table: whole((size, table.shape[1])), rows),
+        roles=batch.roles,
+        answers={name: whole((size, DEFAULT.peers, width)) for name in spaces},
+        candidates=whole((size, places), np.int32),
+        holders=whole((size, places, DEFAULT.peers), np.int32),
+    )
+    describing = gpus.compiled(comparisons.program(scorer, blocks, DEFAULT.vote_sharpness), rows, relations, compared)
+    weights = mkge_jax.load(helpers.ROOT / "tests/format2").reranker.networks
+    reranking = gpus.compiled(network.logits, gpus.placed(weights, mesh), lists_on(mesh, size, weights, np.float32))
+
+    programs = retrieving, describing, reranking
+    assert leaving(retrieving, size) < 900 and sum(leaving(program, size) for program in programs) < 11_000
+    assert sum(moved(retrieving) + moved(describing)) / size < 10_000  # Numbers between the devices.
+    assert max(map(temporary, programs)) < 2048
+
+
+def lists_on(mesh, count, weights, dtype):
+    whole, shape = functools.partial(gpus.array, mesh), (count, DEFAULT.shortlist + 1)
+    features = whole((*shape, weights["centre"].shape[1]), dtype)
+    return network.Lists(features, whole(shape), whole(shape, bool), whole((count,), np.int32), whole((count,), bool))
+
+
 @pytest.mark.parametrize("card", ["H100", "A100"])
-@pytest.mark.parametrize("preset", SCORES)
-def test_the_programs_that_answer(preset, card):
-    """They use one device. The paper's model needs only the first, for its confidence."""
-    mesh = gpus.mesh(card, 1)
-    params, array = params_on(mesh, preset, sharding.WHOLE), functools.partial(gpus.array, mesh)
-    table, pull, ids = array((ENTITIES, 128)), array((ENTITIES,)), array((64,), np.int32)
-    spaces = {"text": candidates.Space(table, table, pull, pull)} if preset == "accurate" else {}
-    queries = array((64, 2), np.int32)
-    programs = [gpus.compiled(candidates._score, params, spaces, queries)]
-    if preset == "accurate":
-        paired = comparisons.PairTables(params.views["fused"], {"text": table})
-        peers = likeness.Peers(array((64, 101, likeness.PEERS), np.int32), array((64, likeness.PEERS), np.int32))
-        scored, listed = programs[0].out_info, array((64, 101), np.int32)
-        programs.append(gpus.compiled(comparisons._compare, params, spaces, paired, scored, queries, listed, peers))
-        programs.append(gpus.compiled(comparisons._both_ways, params, array((comparisons.PAIRS_AT_ONCE, 3), np.int32)))
-        weights = mkge_jax.load(helpers.ROOT / "tests/format2").stage.networks
-        pairs = array((64, 101, weights["centre"].shape[1]), np.float16)
-        lists = network.Lists(pairs, array((64, 101)), array((64, 101), bool), ids, array((64,), bool))
-        programs.append(gpus.compiled(network.logits, gpus.placed(weights, mesh), lists))
-        one = jax.tree.map(lambda stacked: stacked[0], weights)
-        start = gpus.placed((one, jax.eval_shape(network._optimizer().init, one), one), mesh)
-        examples, batches = network.Examples(ids, ids, array((64, 101), bool), ids), array((100, 32), np.int32)
-        programs.append(gpus.compiled(network._round, start, lists, examples, batches, batches))
-    assert max(map(temporary, programs)) < 256
+def test_fitting_the_reranker(card):
+    mesh, weights = gpus.mesh(card, 1), mkge_jax.load(helpers.ROOT / "tests/format2").reranker.networks
+    lists, one = lists_on(mesh, 40_000, weights, np.float16), jax.tree.map(lambda stacked: stacked[0], weights)
+    start = gpus.placed((one, jax.eval_shape(network._optimizer(DEFAULT).init, one), one), mesh)
+    examples = network.Examples(lists.relation, lists.relation, lists.listed, lists.relation)
+    batches = gpus.array(mesh, (100, 32), np.int32)
+    assert temporary(gpus.compiled(network._round, DEFAULT, start, lists, examples, batches, batches)) < 256
 
 
 # The real widths and one device's real batch. One block stands for its repeats, and a second for a last that differs.

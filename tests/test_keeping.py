@@ -95,6 +95,7 @@ def test_a_retrain_is_due_after_many_facts_and_not_after_few(shop_run, caplog, m
         mkge_jax.update(model, removed=[label for label in model.entities if label.startswith("item")])
 
 
+@pytest.mark.slow
 def test_a_retrain_has_every_update_and_a_repeated_train_keeps_it(mkge, shop, run, updated_run):
     assert "MRR" in mkge("update", f"--workdir={run}", "--retrain").out
     model = assert_has_the_updates(run, updated_run)

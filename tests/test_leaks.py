@@ -17,6 +17,7 @@ def stored(graph, folder, **settings):
     return safetensors.numpy.load_file(folder / "model.safetensors")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trust_split", [False, True])
 def test_other_test_triples_change_no_fitted_array(tmp_path, trust_split):
     """The graph has features, so that new entities are simulated, and a symmetric relation that valid lacks."""
@@ -32,7 +33,7 @@ def test_other_test_triples_change_no_fitted_array(tmp_path, trust_split):
     other = dataclasses.replace(graph, test=other_test[: len(graph.test)])
 
     first, second = (stored(own, tmp_path, trust_split=trust_split) for own in (graph, other))
-    assert {"stage/networks/first", "calibration/weights"} <= first.keys() == second.keys()
+    assert {"reranker/networks/first", "calibration/weights"} <= first.keys() == second.keys()
     assert [name for name in first if not np.array_equal(first[name], second[name])] == ["splits/test"]
 
 

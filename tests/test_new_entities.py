@@ -1,4 +1,4 @@
-"""What the second stage knows of entities that have no triple, and the rehearsal that it learns this from."""
+"""What the second stage knows of entities that have no triple, and the simulated cold start that teaches it."""
 
 import dataclasses
 
@@ -10,7 +10,7 @@ import mkge_jax
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.reranking import likeness, ridge
-from mkge_jax.training import rehearsal
+from mkge_jax.training import cold_start
 
 
 @pytest.fixture(scope="module")
@@ -38,27 +38,31 @@ def test_the_ridge_classifier_is_the_regression_that_it_stands_for():
     np.testing.assert_allclose(found, (rows[-new:] @ weights).ravel(), atol=1e-4)
 
 
-def test_a_rehearsal_keeps_no_trace_of_the_hidden_triples_in_structure_vectors(model):
-    rehearsed, hidden = rehearsal.without_some_entities(model)
+@pytest.mark.slow
+def test_a_simulated_cold_start_keeps_no_trace_of_the_hidden_triples_in_structure_vectors(model):
+    index, hidden, *_ = cold_start.simulated(model, model.train_only_index)
+    everyone = np.arange(len(model.entities))
     degree = np.bincount(model.graph.train[:, ::2].ravel())
     ends = np.unique(hidden[:, ::2])
-    is_new = ~rehearsed.graph.trained[ends]
-    assert is_new.sum() > 20 and not rehearsed.own_views["structure"].values[ends[is_new]].any()
+    is_new, fused = index.is_new[ends], index.tables.views["fused"][everyone]
+    assert is_new.sum() > 20
+    np.testing.assert_array_equal(fused[ends[is_new]], index.tables.content[ends[is_new]])
 
     neighbours = ends[~is_new & (degree[ends] <= 40)]
     values, present = model.own_views["structure"]
     marked = Inputs(values + np.isin(np.arange(len(values)), neighbours)[:, None], present)
-    other, _ = rehearsal.without_some_entities(
-        dataclasses.replace(model, own_views={**model.own_views, "structure": marked})
-    )
+    other = dataclasses.replace(model, own_views={**model.own_views, "structure": marked})
     assert len(neighbours) > 20
-    np.testing.assert_allclose(other.main_table, rehearsed.main_table, atol=1e-5)
+    np.testing.assert_allclose(
+        cold_start.simulated(other, other.train_only_index).index.tables.views["fused"][everyone], fused, atol=1e-5
+    )
 
 
+@pytest.mark.slow
 def test_a_saved_model_keeps_its_classifier_and_places_a_new_entity(model, tmp_path):
     mkge_jax.save(model, tmp_path)
     loaded = mkge_jax.load(tmp_path)
-    np.testing.assert_array_equal(loaded.stage.ridges["image"].axes, model.stage.ridges["image"].axes)
+    np.testing.assert_array_equal(loaded.mined.ridges["image"].axes, model.mined.ridges["image"].axes)
     new = {f"new{group}": np.eye(24)[group] for group in range(20)}
     larger = mkge_jax.update(loaded, [], entities=dict.fromkeys(new, mkge_jax.Entity()), image_features=new)
     lists = mkge_jax.predict_many(larger, [(label, "in_group", None) for label in new], top_k=1)

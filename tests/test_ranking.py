@@ -14,8 +14,9 @@ from mkge_jax import sharding
 from mkge_jax.embedding.interactions import INTERACTIONS
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.evaluation import metrics
-from mkge_jax.retrieval import counting, kernel, ranking
+from mkge_jax.retrieval import kernel, ranking, scan
 from mkge_jax.retrieval.ranking import Ranker, default_method, rank_relations
+from mkge_jax.retrieval.tables import Blocks
 from mkge_jax.rules import links, mentions, one_step
 from mkge_jax.rules.evidence import Evidence
 
@@ -124,27 +125,25 @@ def test_a_wrong_kernel_gives_no_wrong_rank(fault, note, monkeypatch, quick_comp
     params = helpers.random_params(rng, 40, 2, interaction="transe", modalities="structure,text", mu=0.3)
     known = helpers.random_triples(rng, 20, 40, 2)
     expected = Ranker(known, known, method="portable")(params)
-    notes, counted, real = [], [], kernel.programs
+    notes, counted, real = [], [], kernel.program
 
-    def programs(*arguments, **options):
-        right = real(*arguments, **options)
-
-        def count(*operands):
-            counts, scores = right.count(*operands)
+    def program(scorer, blocks, method):
+        def count(*arguments):
+            counts, _ = real(scorer, blocks, method)(*arguments)
             counted.append(counts)
-            return counts.at[3].add(int(fault == "miscounts")), scores
+            return counts._replace(raw=counts.raw.at[3].add(int(fault == "miscounts"))), None
 
-        return right._replace(count=count)
+        return real(scorer, blocks, method) if method == "reference" else count
 
     method = "kernel" if fault == "cannot run" else "interpret"  # A CPU cannot run the real kernel.
     monkeypatch.setattr(ranking, "default_method", lambda device: method)
     monkeypatch.setattr(ranking, "_kernel_faults", {})
     monkeypatch.setattr(ranking.log, "warning", lambda text, *values: notes.append(text % values))
-    monkeypatch.setattr(kernel, "programs", programs)
+    monkeypatch.setattr(kernel, "program", program)
     for _ in range(2):
         np.testing.assert_array_equal(Ranker(known, known)(params), expected)
     if fault == "none":
-        assert not notes and len(counted) == 1 + 2 * 2  # The check, then both sides twice.
+        assert not notes and len(counted) == 1 + 2  # The check, then both runs.
     else:
         assert len(notes) == 1 and note in notes[0]
         with pytest.raises(RuntimeError, match=note):
@@ -168,12 +167,12 @@ def test_a_hub_is_filtered_in_full_and_compiles_nothing_new():
     rng, entities = np.random.default_rng(7), 20_000
     params = helpers.random_params(rng, entities, 1, interaction="transe", modalities="structure")
     hub = np.stack([np.arange(entities), np.zeros(entities, int), np.zeros(entities, int)], 1)
-    programs = counting.programs(params.scorer, counting.Layout.of(params.scorer, entities, sharding.make_mesh()))
+    program = scan.program(params.scorer, Blocks.of(entities, sharding.make_mesh()))
     alone = Ranker(hub[:3], hub[:4])(params)
-    compiled = [program._cache_size() for program in programs]
+    compiled = program._cache_size()
     ranks = Ranker(hub[:3], hub)(params)
     assert (ranks.filtered[0] == 1).all() and (alone.filtered[0] > 1).all() and (ranks.raw == alone.raw).all()
-    assert [program._cache_size() for program in programs] == compiled
+    assert program._cache_size() == compiled
 
 
 def test_the_kernel_is_the_default_only_on_hopper_and_blackwell():

@@ -9,6 +9,7 @@ from mkge_jax.evaluation import validation
 from mkge_jax.graph.facts import Facts
 from mkge_jax.rules import links, mentions, one_step, paths
 from mkge_jax.rules.evidence import BARRED, Evidence
+from mkge_jax.stage_settings import DEFAULT
 
 
 def test_mentions_and_their_sorts():
@@ -19,7 +20,8 @@ def test_mentions_and_their_sorts():
     assert found[3, 2] == found[1, 2] == mentions.ENDS_IN_NAME
     assert found[2, 5] == mentions.SAME_NAME
     assert not any(6 in pair for pair in found)
-    of_the_last_four = mentions.of(names, descriptions, np.ones(7, bool), first_new=3).tolist()
+    first_three = mentions.Texts().with_more(names[:3], descriptions[:3], np.ones(3, bool))
+    of_the_last_four = first_three.mentions_with(names[3:], descriptions[3:], np.ones(4, bool)).tolist()
     assert {(h, t): sort for h, sort, t in of_the_last_four} == {pair: found[pair] for pair in found if max(pair) >= 3}
 
 
@@ -44,7 +46,8 @@ def fitted(train, mentioned=()):
 def bonuses(evidence, head, relation):
     """By the host's lists, which both forms in JAX must agree with."""
     anchors, roles = np.array([head]), np.array([relation])
-    _, tails, values = evidence.listed(anchors, roles, for_head=False)
+    _, tails, values = evidence.bonuses(anchors, roles)
+    tails, values = tails[values != 0], values[values != 0]
     every = np.asarray(evidence.tables.between(anchors, roles, np.arange(evidence.links.facts.entities)))
     assert every[tails].tolist() == values.tolist() and not np.delete(every, tails).any()
     assert np.asarray(evidence.tables.for_all(anchors, roles))[0].tolist() == every.tolist()
@@ -52,7 +55,7 @@ def bonuses(evidence, head, relation):
 
 
 def confidence(evidence, head, relation):
-    matches = evidence.matches(np.array([head]), np.array([relation]))
+    matches = evidence.suggested(np.array([head]), np.array([relation]))
     return dict(zip(matches.candidate.tolist(), matches.confidence.tolist(), strict=True))
 
 
@@ -107,8 +110,8 @@ def test_a_hub_spoils_no_rule_and_bounds_its_own_walks():
     found, trained = linked(train)
     evidence = Evidence(one_step.mine(found, trained, 1), found)
     assert all(confidence(evidence, t, r + 1)[h] > 0.8 for h, r, t in forward[::20].tolist())
-    walked = paths.Walker(found, links.type_count(80), None).walk(np.array([hub, spokes[0]]), np.array([0, 80]))
-    for own, limits in zip(walked, paths.STEPS[1:], strict=True):
+    walked = paths.Walker(found.bundles, links.type_count(80), None).walk(np.array([hub, spokes[0]]), np.array([0, 80]))
+    for own, limits in zip(walked, DEFAULT.steps[1:], strict=True):
         assert np.bincount(own.query, minlength=2).max() <= limits.links + limits.links_of_type
 
 

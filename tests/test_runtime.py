@@ -75,7 +75,7 @@ def test_a_server_and_an_update_fit_on_one_accelerator(command, has_tpu, before,
     with monkeypatch.context() as patch:
         patch.setattr(os, "environ", dict(before))
         patch.setattr(runtime.importlib.util, "find_spec", lambda name: has_tpu and name == "libtpu")
-        patch.setattr(runtime, "keep_freed_memory", lambda in_one_pool: None)
+        patch.setattr(runtime.allocator, "keep_freed_memory", lambda in_one_pool: None)
         patch.setattr(runtime, "start_jax", lambda given: at_start.append(dict(os.environ)))
         with runtime.prepared(command, Given()):
             assert at_start == [after]

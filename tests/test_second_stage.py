@@ -11,8 +11,9 @@ import mkge_jax
 from mkge_jax import UserError
 from mkge_jax.evaluation import final, truth
 from mkge_jax.graph.lookup import Lookup
+from mkge_jax.graph.triples import top
 from mkge_jax.reranking import calibrating, confidence, fitting
-from mkge_jax.retrieval.candidates import Queries, top_of_each
+from mkge_jax.reranking.held_out import HeldOutSet, fold_of
 from mkge_jax.serving import missing
 
 ROWS, ENTITIES = helpers.catalogue()
@@ -36,7 +37,7 @@ def triple(answer):
 
 
 def test_the_second_stage_beats_score_fn_which_beats_the_most_frequent_answer(result):
-    assert result.model.stage.networks
+    assert result.model.reranker
     assert helpers.mrr(result) > helpers.mrr(result, "score_fn") + 0.03
     assert helpers.mrr(result, "score_fn") > result.metrics["most_frequent"]["filtered"]["mrr"]
 
@@ -63,22 +64,28 @@ def test_the_default_metrics_are_the_ranks_of_predict_and_the_baseline_those_of_
     assert (by_predict.raw < 30).sum() >= 12
 
 
-def test_filtered_ranks_leave_out_just_the_other_known_answers(result):
-    model, asked = result.model, result.model.graph.test[:40]
-    scores = model.measured.rank(Queries(asked[:, 2], asked[:, 1] + len(model.relations))).scores
-    for own, (head, relation, tail), rank in zip(
-        scores, asked.tolist(), final.ranks(model, asked).filtered[0], strict=True
-    ):
+def test_ranks_are_those_of_the_whole_order_also_below_the_shortlist(result):
+    model = dataclasses.replace(result.model, graph=dataclasses.replace(result.model.graph, held_out=()))
+    by_rank = final.ranks(model, model.graph.test).filtered[0].argsort()
+    asked = model.graph.test[[*by_rank[::10], *by_rank[-5:]]]
+    queries = [(None, model.relations[relation], model.entities[tail]) for _, relation, tail in asked.tolist()]
+    lists = mkge_jax.predict_many(dataclasses.replace(model, calibration=None), queries, top_k=1000, include_known=True)
+    raw, filtered = (ranks[0] for ranks in final.ranks(model, asked))
+    for number, (answers, (head, relation, tail)) in enumerate(zip(lists, asked.tolist(), strict=True)):
+        scores = np.full(len(model.entities), -np.inf)
+        scores[model.ids([*map(triple, answers)])[:, 0]] = [answer.score for answer in answers]
         others = model.known[(model.known[:, 1] == relation) & (model.known[:, 2] == tail), 0]
-        assert rank == reference.rank(own, head, set(others.tolist()))
+        assert raw[number] == reference.rank(scores, head)
+        assert filtered[number] == reference.rank(scores, head, set(others.tolist()))
+    assert (filtered > 100).sum() >= 3
 
 
 def test_a_valid_triple_is_ranked_by_a_network_that_never_saw_it(result):
     """Wrecking the networks of the other folds changes nothing for it."""
     model = result.model
-    own = model.graph.valid[fitting.fold_of(model.graph.valid) == 0]
-    wrecked = {name: np.concatenate([array[:1], -3 * array[1:]]) for name, array in model.stage.networks.items()}
-    other = dataclasses.replace(model, stage=dataclasses.replace(model.stage, networks=wrecked))
+    own = model.graph.valid[fold_of(model.graph.valid) == 0]
+    wrecked = {name: np.concatenate([array[:1], -3 * array[1:]]) for name, array in model.reranker.networks.items()}
+    other = dataclasses.replace(model, reranker=dataclasses.replace(model.reranker, networks=wrecked))
     np.testing.assert_array_equal(final.ranks(other, own, True), final.ranks(model, own, True))
     assert not np.array_equal(final.ranks(other, own), final.ranks(model, own))
 
@@ -89,9 +96,10 @@ def test_a_stray_loop_makes_no_entity_its_own_answer(predictor):
     assert predictor.predict("item2", "made_in", "item2")[0].confidence == 0
 
 
+@pytest.mark.slow
 def test_the_papers_model_offers_no_loops_either_and_has_confidence():
     model = helpers.trained(mkge_jax.load_graph(STATED), preset="paper", epochs=1, eval_every=1, dim=8).model
-    assert model.stage is None
+    assert model.mined is None
     answers = mkge_jax.predict(model, "item2", "made_in", top_k=10_000, include_known=True)
     assert len(answers) == len(model.entities) - 1 and all(a.head != a.tail and 0 <= a.confidence <= 1 for a in answers)
     expected = mkge_jax.score_fn(model.params, model.ids([*map(triple, answers)]))
@@ -152,21 +160,20 @@ def test_a_triple_has_one_confidence(predictor):
 
 def test_the_screen_spares_queries_and_gives_the_confidence_that_was_fitted(result, monkeypatch, tmp_path):
     monkeypatch.setattr(calibrating, "_LEAST_LIKELY", 10)
-    model, answerer = result.model, result.model.measured
-    calibration = fitting.calibration([fitting.Exercise(answerer, model.graph.valid)], model.known_index)
-    mkge_jax.save(model.but(calibration=calibration), tmp_path)
+    model, index = result.model, result.model.train_only_index
+    calibration = fitting.calibration([HeldOutSet.of(index, model.graph.valid, unlabelled=1)], model.reranker)
+    mkge_jax.save(dataclasses.replace(model, calibration=calibration), tmp_path)
     rng = np.random.default_rng(0)
     false = helpers.random_triples(rng, 40, len(model.entities), len(model.relations))
     asked = np.concatenate(
         [model.graph.test[:20], false[~model.known_index.contains(*false.T) & (false[:, 0] != false[:, 2])][:28]]
     )
     queries, answers = calibration.directions.queries(asked)
-    ranking = answerer.judge(queries, answers)
-    expected = calibration(confidence.grounds(answerer, ranking, np.arange(48), np.full(48, -1)))
+    expected = calibration(confidence.inputs_of_answers(index, model.reranker, queries, answers))
 
-    judged, judge = [], answerer.judge
-    monkeypatch.setattr(answerer, "judge", lambda own, *rest: judged.extend(own.anchors) or judge(own, *rest))
-    found = confidence.of_triples(answerer, mkge_jax.load(tmp_path).calibration, asked)
+    judged, judge = [], confidence.judge
+    monkeypatch.setattr(confidence, "judge", lambda *given: judged.extend(given[2].anchors) or judge(*given))
+    found = confidence.of_triples(index, model.reranker, mkge_jax.load(tmp_path).calibration, asked)
     np.testing.assert_allclose(found, expected, rtol=0.01, atol=1e-6)
     assert 15 <= len(judged) <= 35 and 0 < calibration.screen.bar <= 0.005
 
@@ -212,6 +219,7 @@ def test_narrowing_by_the_command(mkge, result, tmp_path):
     assert "confidence" in ask().out and "    Path (" in ask("--explain").out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trusted", [False, True])
 def test_a_split_without_linked_pairs_does_not_overrule_a_symmetric_relation(trusted):
     """Like FB15k-237's, this validation split has no pair that train links, though it does ask about spouses."""
@@ -223,12 +231,13 @@ def test_a_split_without_linked_pairs_does_not_overrule_a_symmetric_relation(tru
     model = helpers.trained(mkge_jax.load_graph(splits), trust_split=trusted).model
     lists = mkge_jax.predict_many(model, [(tail, "spouse", None) for _, _, tail in couples[90:]], top_k=1, explain=True)
     if trusted:
-        assert not model.stage.unconfirmed.any()
+        assert not model.mined.unconfirmed.any()
     else:
         assert [triple(own[0])[::-1] for own in lists] == couples[90:]
         assert all(own[0].reasons[0].startswith("Rule (") for own in lists)
 
 
+@pytest.mark.slow
 def test_features_that_say_nothing_cost_no_accuracy(result):
     rng = np.random.default_rng(0)
     noise = {f"{name}_features": {label: rng.normal(size=48) for label in ENTITIES} for name in ("text", "image")}
@@ -242,7 +251,7 @@ def test_top_keeps_ties_in_order_and_leaves_out_what_is_barred():
     for count in (1, 10, 200, 9000):
         order = np.argsort(-scores, kind="stable")[:, :count]
         expected = [(row, place) for row, own in enumerate(order) for place in own if scores[row, place] > -np.inf]
-        assert [*zip(*top_of_each(scores, count), strict=True)] == expected
+        assert [(row, place) for row, own in enumerate(scores) for place in top(own, count)] == expected
 
 
 @pytest.mark.parametrize("count", [1, 7, 20_000])
@@ -255,6 +264,7 @@ def test_the_hash_table_finds_just_the_keys_that_are_there(count):
     np.testing.assert_array_equal(keys[places[is_found]], wanted[is_found])
 
 
+@pytest.mark.slow
 def test_false_triples_are_told_from_facts(mkge, tmp_path):
     graph = mkge_jax.load_graph(ROWS)
     for split in ("train", "valid", "test"):
@@ -269,6 +279,9 @@ def test_false_triples_are_told_from_facts(mkge, tmp_path):
     assert mkge_jax.evaluate(result.model, "valid")["classification"]["accuracy"] > 0.9
     fact = result.model.graph.test[:1]
     one_pair = dataclasses.replace(result.model.graph, test=fact, false_triples={"test": fact[:, ::-1]})
-    assert truth.classification(dataclasses.replace(result.model, graph=one_pair), "test") is None
+    assert (
+        truth.classification(dataclasses.replace(result.model, graph=one_pair), result.model.train_only_index, "test")
+        is None
+    )
     mkge_jax.save(result.model, tmp_path / "run")
     assert f"{judged['accuracy']:.3f}" in mkge("evaluate", f"--workdir={tmp_path}/run").out

@@ -30,8 +30,8 @@ from mkge_jax import files
 from mkge_jax.graph.graph import Picture
 from mkge_jax.io import picture_decoding
 from mkge_jax.pretrained.store import Store
-from mkge_jax.server import editions, guard, lanes
 from mkge_jax.serving import predictor, thumbnails
+from mkge_jax.web import editions, guard, lanes
 
 QUESTION = {"head": "item3", "relation": "has_colour"}
 
@@ -331,6 +331,7 @@ def test_the_benchmark_runs_the_command_on_loopback(workdir):
     assert "at http://127.0.0.1:" in done.stdout and "questions a second" in done.stdout
 
 
+@pytest.mark.slow
 def test_thumbnails_outlast_add_update_and_another_train(mkge, tmp_path):
     def colours():
         kept = thumbnails.read(tmp_path / "run")

@@ -88,7 +88,16 @@ def test_an_update_fits_nothing_to_the_test_triples(before):
     graph, new = before.model.graph, [(f"town{n}", "twin_of", f"town{n + 1}") for n in range(20)]
     other = dataclasses.replace(before.model, graph=dataclasses.replace(graph, test=graph.test[:, ::-1]))
     first, second = (
-        jax.tree.leaves((own.main_table, own.relation_table, own.rules, vars(own.stage), own.calibration))
+        jax.tree.leaves(
+            (
+                own.main_table,
+                own.relation_table,
+                own.rules,
+                own.mined,
+                own.reranker and own.reranker.networks,
+                own.calibration,
+            )
+        )
         for own in (mkge_jax.update(model, new) for model in (before.model, other))
     )
     np.testing.assert_equal(first, second)
@@ -125,6 +134,7 @@ def delivery(tmp_path):
     return folder
 
 
+@pytest.mark.slow
 def test_the_command_adds_and_withdraws_and_a_later_train_keeps_it(mkge, shop, shop_run, delivery, tmp_path):
     run = shutil.copytree(shop_run, tmp_path / "run")
     update = ("update", f"--workdir={run}", f"--data={delivery}")
@@ -174,6 +184,7 @@ def test_an_update_that_dies_leaves_the_old_model_or_the_new(
     assert (run / storage.SPARE_FILE).read_bytes() == (run / storage.MODEL_FILE).read_bytes()
 
 
+@pytest.mark.slow
 def test_the_papers_model_is_updated_too(shop):
     model = helpers.trained(mkge_jax.load_graph(shop), preset="paper", epochs=60, eval_every=0, dim=16).model
     updated = mkge_jax.update(model, [("fresh", "is_a", "drum")], entities={"fresh": Entity("Fresh", "sturdy pink")})

@@ -18,9 +18,11 @@ from mkge_jax.serving import search as searching
 from mkge_jax.serving.answers import Answer, Query, open_parts
 
 
-def load(given: Given) -> Model:
+def load(given: Given, mapped: bool = True) -> Model:
     """The model, pointed at the new place of any encoder that has moved."""
-    return storage.load(given.workdir(), **given.only("text_encoder", "image_encoder", "image_weights"))
+    return storage.read(
+        storage.model_file(given.workdir()), given.only("text_encoder", "image_encoder", "image_weights"), mapped
+    )
 
 
 def _limits(given: Given, model: Model) -> dict[str, Any]:

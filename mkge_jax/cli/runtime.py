@@ -2,25 +2,20 @@
 
 import collections
 import contextlib
-import ctypes
 import importlib.util
 import ipaddress
 import logging
 import math
 import os
-import platform
 import sys
 import warnings
 from collections.abc import Iterator
 
-from mkge_jax import backend
+from mkge_jax import allocator
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
 from mkge_jax.progress import log
 
-_ALLOCATOR = {-1: 2**28, -2: 2**26, -3: 2**25}
-"""`M_TRIM_THRESHOLD`, `M_TOP_PAD` and `M_MMAP_THRESHOLD`, in bytes."""
-_ARENA_MAX = -8
 _SHORT_LIST = 32
 """Each answer may take a query of its own, for its confidence."""
 _BATCH_JOBS = ("train", "evaluate", "features", "reproduce", "tune")
@@ -57,31 +52,19 @@ def prepared(command: str, given: Given) -> Iterator[None]:
     """Sets the process up for a command. On several hosts, none leaves before the command has ended on all."""
     with contextlib.ExitStack() as stack:
         if command != "inspect":
-            keep_freed_memory(in_one_pool=command == "serve")
-            if needs_jax(command, given):
-                share_accelerator(command)
-                start_jax(given)
-                from mkge_jax import hosts
+            allocator.keep_freed_memory(in_one_pool=command == "serve")
+            if not needs_accelerator(command, given):
+                os.environ.setdefault("JAX_PLATFORMS", "cpu")
+            share_accelerator(command)
+            start_jax(given)
+            from mkge_jax import hosts
 
-                stack.enter_context(hosts.together())
-            else:
-                backend.use_numpy()
+            stack.enter_context(hosts.together())
         yield
 
 
-def keep_freed_memory(in_one_pool: bool = False) -> None:
-    """By default glibc returns large arrays to the system, and clearing their pages again can outlast the work.
-
-    Args:
-        in_one_pool: for a process that stays up. Otherwise each thread's pool grows to that thread's largest need.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        for parameter, value in (_ALLOCATOR | ({_ARENA_MAX: 1} if in_one_pool else {})).items():
-            ctypes.CDLL(None).mallopt(parameter, value)
-
-
-def needs_jax(command: str, given: Given) -> bool:
-    """Not to export, nor for a short list of a known entity's answers or neighbours. `backend` says why."""
+def needs_accelerator(command: str, given: Given) -> bool:
+    """Not to export, nor for a short list of a known entity's answers or neighbours. Starting one takes longer."""
     if given.only("distributed", "coordinator") or command not in ("predict", "export"):
         return True
     if command == "export" or "neighbours" in given:

@@ -15,11 +15,12 @@ from mkge_jax.progress import log
 def serve(given: Given) -> None:
     if not all(map(importlib.util.find_spec, ("fastapi", "uvicorn"))):
         raise UserError('`serve` needs FastAPI and uvicorn. Install them with: pip install "mkge_jax[serve]"')
-    from mkge_jax.server import app, editions
+    from mkge_jax.web import app, editions
 
     workdir, host = given.workdir(), given.get("host") or "127.0.0.1"
     with app.listen(host, given.get("port", 8000)) as listener:
-        source = editions.Source(workdir, lambda: answering.load(given))
+        # A new model may be copied over the file, so it is not mapped.
+        source = editions.Source(workdir, lambda: answering.load(given, mapped=False))
         server = app.server(app.create(source, [host, *given.get("allow_host", [])]))
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
             log.warning("There is no login: whoever can reach this port can read the whole graph.")

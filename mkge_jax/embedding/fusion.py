@@ -4,9 +4,10 @@ import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.backend import jax, jnp
 from mkge_jax.settings import STRUCTURE
 
 FUSED = "fused"

@@ -9,9 +9,10 @@ Training, ranking, prediction and `score_fn` all use these definitions:
 import dataclasses
 from collections.abc import Callable, Mapping
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.backend import jax, jnp
 from mkge_jax.embedding import similarity
 from mkge_jax.errors import UserError, require
 

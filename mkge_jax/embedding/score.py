@@ -5,7 +5,9 @@ import functools
 from collections.abc import Callable
 from typing import Any, Literal
 
-from mkge_jax.backend import jax, jnp
+import jax
+import jax.numpy as jnp
+
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.errors import UserError, require
 from mkge_jax.rules.evidence import Evidence, Tables
@@ -128,19 +130,27 @@ def _directions(scorer: Scorer, side: Side | None) -> list[bool]:
 
 @functools.partial(jax.jit, static_argnames="side")
 def _score(params: Params, rules: Tables | None, triples: jax.Array, side: Side | None) -> jax.Array:
-    scorer, triples = params.scorer, triples.astype(jnp.int32)
+    triples = triples.astype(jnp.int32)
     limits = jnp.array([params.entity_count, params.relation_count, params.entity_count])
     is_valid = ((triples >= 0) & (triples < limits)).all(-1)
-    head, relation, tail = jnp.unstack(jnp.where(is_valid[..., None], triples, 0), axis=-1)
-    scores = []
+    triples = jnp.where(is_valid[..., None], triples, 0)
+    ends = params.rows(triples[..., 0]), params.rows(triples[..., 2])
+    return jnp.where(is_valid, _of_ends(params, rules, ends, triples, side), jnp.nan)
+
+
+@functools.partial(jax.jit, static_argnames="side")
+def _of_ends(
+    params: Params, rules: Tables | None, ends: tuple[Views, Views], triples: jax.Array, side: Side | None
+) -> jax.Array:
+    scorer, (head, relation, tail), scores = params.scorer, jnp.unstack(triples, axis=-1), []
     for for_head in _directions(scorer, side):
         anchor, answer = (tail, head) if for_head else (head, tail)
-        own_relation = scorer.relation(params.relations, relation, for_head)
-        score = scorer.score(params.rows(anchor), own_relation, params.rows(answer), for_head)
+        parameters = scorer.relation(params.relations, relation, for_head)
+        score = scorer.score(ends[for_head], parameters, ends[not for_head], for_head)
         if rules:
             score += rules.between(anchor, relation + for_head * params.relation_count, answer)
         scores.append(score)
-    return jnp.where(is_valid, sum(scores) / len(scores), jnp.nan)
+    return sum(scores[1:], scores[0]) / len(scores)
 
 
 @functools.partial(jax.jit, static_argnames="for_head")
@@ -151,16 +161,18 @@ def _score_all(
     anchors, relations = (jnp.broadcast_to(ids, shape).ravel().astype(jnp.int32) for ids in (anchors, relations))
     is_valid = (anchors >= 0) & (anchors < params.entity_count) & (relations >= 0) & (relations < params.relation_count)
     anchors, relations = anchors * is_valid, relations * is_valid
-    scores = vector_scores(params, anchors, relations, for_head)
+    relation = params.scorer.relation(params.relations, relations, for_head)
+    scores = params.scorer.against_all(params.rows(anchors), relation, for_head, params.views)
     if rules:
         scores += rules.for_all(anchors, relations + for_head * params.relation_count)
     return jnp.where(is_valid[:, None], scores, jnp.nan).reshape(*shape, params.entity_count)
 
 
-def vector_scores(params: Params, anchors: jax.Array, relations: jax.Array, for_head: jax.Array | bool) -> jax.Array:
-    """`[queries, entities]`, without the rules."""
-    relation = params.scorer.relation(params.relations, relations, for_head)
-    return params.scorer.against_all(params.rows(anchors), relation, for_head, params.views)
+def scores_on_host(params: Params, triples: Any) -> jax.Array:
+    """`score_fn` for valid `[n, 3]` triples. Tables on the host stay there."""
+    vectors, rules = params.apart()
+    ends = params.rows(triples[:, 0]), params.rows(triples[:, 2])
+    return _of_ends(dataclasses.replace(vectors, views={}), rules, ends, triples, side=None)
 
 
 def relation_scores(params: Params, head: Any, tail: Any) -> jax.Array:

@@ -4,7 +4,9 @@ import dataclasses
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from mkge_jax.backend import jax, jnp
+import jax
+import jax.numpy as jnp
+
 from mkge_jax.embedding import interactions, similarity
 from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.embedding.interactions import Interaction, Relation

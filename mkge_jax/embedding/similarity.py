@@ -4,7 +4,8 @@
 moduli of complex numbers stored as all real parts and then all imaginary parts.
 """
 
-from mkge_jax.backend import jax, jnp
+import jax
+import jax.numpy as jnp
 
 _UNROLL = 32
 

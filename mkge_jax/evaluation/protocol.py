@@ -27,7 +27,8 @@ def evaluate(model: Model, split: str = "test", mesh: Mesh | None = None, ranker
         raise UserError(f"The model's data has no {split} triples.")
     rank = ranking.Ranker(asked, model.known, mesh, ranker)
     by_view = {name: rank(model.view(name)) for name in ["score_fn", *model.paper_views]}
-    default = final.ranks(model, asked, was_fitted_on=split == "valid") if model.stage else by_view["score_fn"]
+    index = model.train_only_index_on(mesh)
+    default = final.ranks(model, asked, split == "valid", index) if model.mined else by_view["score_fn"]
     filtered = default.filtered
     slices = {
         "not_inverse": ~triples.reversed_in(train, asked),
@@ -52,8 +53,8 @@ def evaluate(model: Model, split: str = "test", mesh: Mesh | None = None, ranker
             for name, rows in slices.items()
         },
         # Confidence is fitted on the valid triples, so only the test triples can measure it.
-        "confidence": truth.calibration(model) if split == "test" else None,
-        "classification": truth.classification(model, split),
+        "confidence": truth.calibration(model, index) if split == "test" else None,
+        "classification": truth.classification(model, index, split),
     }
 
 

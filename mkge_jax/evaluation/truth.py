@@ -6,19 +6,22 @@ import numpy as np
 
 from mkge_jax import parallel
 from mkge_jax.graph import triples
+from mkge_jax.graph.triples import Queries
 from mkge_jax.model.trained import Model
-from mkge_jax.reranking import calibrating, confidence, fitting, logistic, suggestions
-from mkge_jax.retrieval.candidates import Queries
+from mkge_jax.reranking import calibrating, confidence, logistic, suggestions
+from mkge_jax.reranking.held_out import HeldOutSet, fold_of
+from mkge_jax.reranking.index import Index
 
 
-def calibration(model: Model) -> dict[str, Any] | None:
+def calibration(model: Model, index: Index) -> dict[str, Any] | None:
     if model.calibration is None:
         return None
-    sample = suggestions.draw(model.measured, model.calibration.directions, model.graph.test, model.known_index)
+    held_out = HeldOutSet.of(index, model.graph.test, model.graph.valid)
+    sample = suggestions.draw(held_out, model.reranker, model.calibration.directions)
     return calibrating.table(model.calibration, sample)
 
 
-def classification(model: Model, split: str) -> dict[str, Any] | None:
+def classification(model: Model, index: Index, split: str) -> dict[str, Any] | None:
     """The accuracy on a split's facts and false triples, if it has any.
 
     A logistic regression decides, on what the confidence of a triple would rest on from either end. For test, it is
@@ -32,7 +35,7 @@ def classification(model: Model, split: str) -> dict[str, Any] | None:
     def judged(split: str) -> tuple[np.ndarray, logistic.Sample]:
         asked = np.concatenate([model.splits[split], false[split]])
         is_fact = np.arange(len(asked)) < len(model.splits[split])
-        inputs = _from_both_ends(model, asked, was_fitted_on=split == "valid")
+        inputs = _from_both_ends(model, index, asked, was_fitted_on=split == "valid")
         return asked, logistic.Sample(inputs, asked[:, 1], is_fact, np.ones(len(asked)), np.zeros(len(asked)))
 
     def is_right(fitted: logistic.Sample, tried: logistic.Sample) -> np.ndarray:
@@ -42,7 +45,7 @@ def classification(model: Model, split: str) -> dict[str, Any] | None:
     if split == "test" and len(false.get("valid", ())):
         right = is_right(judged("valid")[1], sample)
     else:
-        folds = fitting.fold_of(asked)
+        folds = fold_of(asked)
         if folds.min() == folds.max():  # So few triples leave nothing to fit on.
             return None
         right = np.concatenate(
@@ -51,14 +54,16 @@ def classification(model: Model, split: str) -> dict[str, Any] | None:
     return {"true": len(model.splits[split]), "false": len(false[split]), "accuracy": float(right.mean())}
 
 
-def _from_both_ends(model: Model, asked: np.ndarray, was_fitted_on: bool) -> np.ndarray:
+def _from_both_ends(model: Model, index: Index, asked: np.ndarray, was_fitted_on: bool) -> np.ndarray:
     """`[triples, features]`: the confidence's inputs for the tail as an answer to its query, and then for the head."""
     anchor, role, answer = triples.by_role(asked, len(model.relations)).T
-    answerer, queries, folds = model.measured, Queries(anchor, role), np.tile(fitting.fold_of(asked), 2)
+    queries, folds = Queries(anchor, role), np.tile(fold_of(asked), 2)
 
     def of_batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        own_folds = folds[rows] if was_fitted_on else None
-        return rows, confidence.grounds_of_answers(answerer, queries.select(rows), answer[rows], own_folds).of_list
+        of_rows = folds[rows] if was_fitted_on else None
+        return rows, confidence.inputs_of_answers(
+            index, model.reranker, queries.select(rows), answer[rows], of_rows
+        ).of_list
 
-    rows, inputs = parallel.joined(parallel.ordered(of_batch, answerer.batches(queries)))
+    rows, inputs = parallel.joined(parallel.shared_out("Judging triples", of_batch, index.batches(queries)))
     return np.hstack(np.split(inputs[np.argsort(rows)], 2))

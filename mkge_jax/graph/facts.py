@@ -46,6 +46,16 @@ class Facts:
     def contains(self, anchors: np.ndarray, roles: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return self._facts.find(self.key(anchors, roles) * self.entities + answers)[1]
 
+    def answer_counts(self, role: int) -> np.ndarray:
+        """`[entities]`: how many answers each has in this role."""
+        counts, queries = np.zeros(self.entities, np.int32), self._by_role[role]
+        counts[self.anchor[queries]] = self.sizes[queries]
+        return counts
+
+    @functools.cached_property
+    def _by_role(self) -> list[np.ndarray]:
+        return np.split(np.argsort(self.role, kind="stable"), np.cumsum(self.holders))
+
     @functools.cached_property
     def sizes(self) -> np.ndarray:
         """How many answers each query has."""

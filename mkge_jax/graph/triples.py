@@ -3,7 +3,8 @@
 import dataclasses
 import itertools
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,9 +14,28 @@ from mkge_jax.errors import UserError
 def keys(*arrays: np.ndarray, sizes: Sequence[int] = ()) -> list[np.ndarray]:
     """One `int64` for each row of each array, equal exactly where the rows are. `sizes` may bound the columns."""
     sizes = sizes or [int(size) + 1 for size in np.max([a.max(0, initial=0) for a in arrays], axis=0)]
+    return [_packed(tuple(array.T), sizes) for array in arrays]
+
+
+def _packed(columns: Sequence[np.ndarray], sizes: Sequence[int]) -> np.ndarray:
     if math.prod(map(int, sizes)) >= 2**63:
         raise UserError("The graph is too large: entities² × relations must stay below 2⁶³.")
-    return [np.asarray(np.ravel_multi_index(tuple(array.T), sizes)) for array in arrays]
+    return np.asarray(np.ravel_multi_index(tuple(columns), sizes))
+
+
+def sorted_columns(columns: Sequence[np.ndarray], sizes: Sequence[int]) -> list[np.ndarray]:
+    """The columns as `int32`, in the order of the first, then of the second, and so on. `sizes` bound them."""
+    packed, result = _packed(columns, sizes), []
+    packed.sort()
+    for size in reversed(sizes):
+        packed, column = split(packed, size)
+        result.append(column.astype(np.int32))
+    return result[::-1]
+
+
+def bounds(owner: np.ndarray, owners: int) -> np.ndarray:
+    """For an ascending array, where each value from 0 to `owners` begins."""
+    return np.append(0, np.bincount(owner, minlength=owners).cumsum())
 
 
 def split(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -61,11 +81,38 @@ def by_role(triples: np.ndarray, relations: int) -> np.ndarray:
     return np.concatenate([triples, triples[:, ::-1] + np.array([0, relations, 0], triples.dtype)])
 
 
-def batches(labels: np.ndarray, size: int) -> Iterator[np.ndarray]:
-    """Places in `labels`, at most `size` at a time and each time with one label."""
-    for rows in groups(labels):
-        for start in range(0, len(rows), size):
-            yield rows[start : start + size]
+class Queries(NamedTuple):
+    """`[queries]` each. `by_role` explains roles."""
+
+    anchors: np.ndarray
+    roles: np.ndarray
+
+    def select(self, rows: np.ndarray | slice) -> "Queries":
+        return Queries(self.anchors[rows], self.roles[rows])
+
+
+class Sparse(NamedTuple):
+    """Values for a few pairs of a query and an entity, in that order and each pair once. All other pairs have 0."""
+
+    query: np.ndarray
+    entity: np.ndarray
+    value: np.ndarray
+
+    @classmethod
+    def of(cls, parts: Iterable[Sequence[np.ndarray]], combine: np.ufunc) -> "Sparse":
+        """From parts of (query, entity, value), in which a pair may repeat."""
+        nothing = np.zeros(0, int), np.zeros(0, np.int32), np.zeros(0, np.float32)
+        query, entity, value = map(np.concatenate, zip(nothing, *parts, strict=True))
+        cells = query.astype(np.int64) << 32 | entity
+        order = cells.argsort()
+        first = run_starts(cells[order])
+        return cls(query[order[first]], entity[order[first]], combine.reduceat(value[order], first))
+
+    def at(self, query: np.ndarray, entity: np.ndarray) -> np.ndarray:
+        """For arrays that broadcast together."""
+        cells = self.query.astype(np.int64) << 32 | self.entity
+        place, is_there = find(cells, query.astype(np.int64) << 32 | entity)
+        return np.where(is_there, np.append(self.value, self.value.dtype.type(0))[place], 0)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -95,6 +142,8 @@ class Answers:
 def answers(known: np.ndarray, queries: np.ndarray, column: int) -> Answers:
     """Looks up what `known` holds in `column` for the other two columns of each query."""
     given = [c for c in range(3) if c != column]
+    is_asked = np.bincount(queries[:, given[0]], minlength=known[:, given[0]].max(initial=0) + 1) > 0
+    known = known[is_asked[known[:, given[0]]]]
     have, want = keys(known[:, given], queries[:, given])
     size = int(known[:, column].max(initial=0)) + 1
     # Sorting is several times faster here than `np.isin` and `np.unique`, which hash.
@@ -124,10 +173,10 @@ def fan_out(triples: np.ndarray, relations: int) -> tuple[np.ndarray, np.ndarray
     return facts / count(distinct(triples[:, [0, 1]])), facts / count(distinct(triples[:, [2, 1]]))
 
 
-def run_starts(values: np.ndarray) -> np.ndarray:
-    """Where each run of equal values begins."""
-    is_start = np.ones(len(values), bool)
-    is_start[1:] = values[1:] != values[:-1]
+def run_starts(*columns: np.ndarray) -> np.ndarray:
+    """Where each run of equal values, or of equal rows of several columns, begins."""
+    is_start = np.ones(len(columns[0]), bool)
+    is_start[1:] = np.any([values[1:] != values[:-1] for values in columns], axis=0)
     return is_start.nonzero()[0]
 
 
@@ -151,3 +200,10 @@ def numbered(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     ascending = np.sort(values)
     unique = ascending[run_starts(ascending)]
     return unique, unique.searchsorted(values)
+
+
+def top(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the highest scores above −∞, best first, with ties in order of place."""
+    least = np.partition(scores, -count)[-count] if count < len(scores) else -np.inf
+    places = np.flatnonzero((scores >= least) & (scores > -np.inf))
+    return places[np.argsort(-scores[places], kind="stable")[:count]]

@@ -76,7 +76,7 @@ def add(parts: Parts, table: Table, key: int, is_guess: bool) -> bool:
     notes += table.notes
     roles = _named_roles(table, key) if header else _unnamed_roles(table, is_guess)
     table.refuse_wider(len(header or roles))
-    table = _without_total(table, key, parts.has_entity, notes)
+    table = without_total(table, key, parts.has_entity, notes)
     ids = _ids(table, key, parts, claims=True)
     entities = _entities(table, ids, roles, _own_kinds(table, parts))
 
@@ -197,7 +197,7 @@ def _entities(table: Table, ids: pa.ChunkedArray, roles: Mapping[str, int], spac
     return entities
 
 
-def _without_total(table: Table, id_column: int, is_known: Callable[[str], bool], notes: list[str]) -> Table:
+def without_total(table: Table, id_column: int, is_known: Callable[[str], bool], notes: list[str]) -> Table:
     """A spreadsheet often ends with a row of sums."""
     last = table.column(id_column)[-1].as_py() if len(table) > 1 else ""
     if tables.plain_name(last) not in ("total", "totals", "grandtotal", "sum") or is_known(last):

@@ -51,7 +51,7 @@ def find(folder: Path, index: Mapping[str, int], origin: Origin, claimed: set[Pa
     return {entity: pictures for entity, pictures in found.items() if pictures}
 
 
-def _is_picture(name: str) -> bool:
+def is_picture(name: str) -> bool:
     return not Path(name).name.startswith(".") and Path(name).suffix.lower() in _SUFFIXES
 
 
@@ -61,7 +61,7 @@ def _within(entry: Path, origin: Origin) -> Iterator[Picture]:
         return
     inside = sorted(Path(top, name) for top, _, names in os.walk(entry) for name in names)
     for path in inside if entry.is_dir() else [entry]:
-        if _is_picture(path.name):
+        if is_picture(path.name):
             yield from_file(path)
         else:
             origin.skipped.append(f"{path}: not a picture")
@@ -77,7 +77,7 @@ def _archived(archive: Path, origin: Origin) -> Iterator[Picture]:
     except tarfile.TarError as error:
         origin.skipped.append(f"{archive}: damaged after {len(members)} files ({error})")
     for member in sorted(members, key=lambda member: member.name):
-        if member.isfile() and _is_picture(member.name):
+        if member.isfile() and is_picture(member.name):
             read = functools.partial(_read_span, archive, member.offset_data, member.size)
             yield Picture(f"{archive}:{member.name}", read)
         elif not member.isdir():

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow as pa
+
 from mkge_jax.errors import UserError
 from mkge_jax.files import PathLike
 from mkge_jax.graph import controls
@@ -77,6 +79,8 @@ def load_graph(
             )
     _read_beside(parts, images, entities, {"text": text_features, "image": image_features})
     graph = assemble.assemble(parts, holdout, split_seed)
+    del parts
+    pa.default_memory_pool().release_unused()  # Arrow would keep several times the size of the graph.
     if unseen:
         graph = controls.hide_entities(graph, unseen, split_seed)
     return controls.shuffle_pictures(graph, split_seed) if shuffle_images else graph

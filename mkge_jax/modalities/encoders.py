@@ -2,9 +2,10 @@
 
 import dataclasses
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.backend import jax, jnp
 from mkge_jax.embedding import similarity
 from mkge_jax.errors import UserError, require
 from mkge_jax.graph.inputs import Inputs

@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.backend import jax, jnp
 from mkge_jax.graph import triples
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs

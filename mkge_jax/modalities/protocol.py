@@ -7,10 +7,12 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import numpy as np
 
-from mkge_jax.backend import jax, placing
+from mkge_jax import sharding
 from mkge_jax.errors import UserError, require
+from mkge_jax.graph import aligned
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.pretrained.identity import Identity
@@ -128,13 +130,13 @@ class Modality(abc.ABC):
     def encode(self, params: Mapping[str, Any], inputs: Inputs, dim: int) -> Inputs:
         """The view of every entity, on the host, with zeros for those that lack this modality."""
         entities = np.flatnonzero(inputs.present)
-        result = np.zeros((len(inputs.present), dim), np.float32)
+        result = aligned.zeros((len(inputs.present), dim))
         size = min(_ENCODED_AT_ONCE, 2 ** len(entities).bit_length())
         on_device = jax.device_put(dict(params))
         for start in range(0, len(entities), size):
             part = entities[start : start + size]
             with jax.default_matmul_precision("highest"):
-                vectors = self._compiled(on_device, placing.pad_rows(inputs.values[part], size))
+                vectors = self._compiled(on_device, sharding.pad_rows(inputs.values[part], size))
             result[part] = np.asarray(vectors)[: len(part)]
         return Inputs(result, inputs.present)
 

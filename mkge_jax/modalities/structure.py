@@ -4,9 +4,10 @@ import dataclasses
 from collections.abc import Mapping
 from typing import Any
 
+import jax
 import numpy as np
 
-from mkge_jax.backend import jax
+from mkge_jax.graph import aligned
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities.protocol import Context, Modality, Weights
@@ -42,7 +43,8 @@ class Structure(Modality):
 
     def encode(self, params: Mapping[str, Any], inputs: Inputs, dim: int) -> Inputs:
         """The table may be too large for one device, so it stays on the host."""
-        vectors = np.zeros((len(inputs.present), dim), np.float32)
+        vectors = aligned.zeros((len(inputs.present), dim))
         if inputs.present.any():
-            vectors[inputs.present] = params[STRUCTURE][inputs.values[inputs.present, 0]]
+            np.take(params[STRUCTURE], inputs.values[:, 0], axis=0, out=vectors, mode="clip")
+            vectors[~inputs.present] = 0
         return Inputs(vectors, inputs.present)

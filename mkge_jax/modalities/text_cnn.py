@@ -5,9 +5,10 @@ import hashlib
 from collections.abc import Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.backend import jax, jnp
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities import vocabulary

@@ -1,12 +1,13 @@
 """A model as one safetensors file. docs/formats.md describes it."""
 
+import dataclasses
 import json
 import os
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-import safetensors.numpy
+import safetensors
 
 from mkge_jax import files
 from mkge_jax.config import Config
@@ -15,6 +16,7 @@ from mkge_jax.graph.graph import SPLITS, Attributes, Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities import catalogue
 from mkge_jax.modalities.encoders import Encoders
+from mkge_jax.model import arrays as array_files
 from mkge_jax.model import migration
 from mkge_jax.model.journal import UNKNOWN, Journal
 from mkge_jax.model.trained import Model
@@ -23,16 +25,18 @@ from mkge_jax.reranking.likeness import Basis
 from mkge_jax.reranking.logistic import Curve
 from mkge_jax.reranking.numbers import Differences
 from mkge_jax.reranking.ridge import Ridge
-from mkge_jax.reranking.stage import SecondStage
+from mkge_jax.reranking.stage import Mined, Reranker
 from mkge_jax.rules.one_step import OneStepRules
 from mkge_jax.rules.paths import PathRules
+from mkge_jax.stage_settings import StageSettings
 
-FORMAT = 2
+FORMAT = 3
 MODEL_FILE = "model.safetensors"
 SPARE_FILE = "updated.safetensors"
 """A second copy of a model that has been updated or tuned, since no `train` could make that again."""
 _LABELS = ("entities", "relations", "names", "descriptions", "kinds")
 _JOURNAL_ARRAYS = ("facts", "entities", "emptied")
+_LEARNED = ("networks", "newcomer_networks", "newcomer_odds")
 _OBJECTS = ("interaction", "modalities")
 _ENCODERS = ("text_encoder", "image_encoder", "image_weights")
 
@@ -41,7 +45,7 @@ Tree = dict[str, Any]
 
 def save(model: Model, workdir: files.PathLike) -> None:
     """Replaces `model.safetensors` in a single step. The caller holds the workdir's lock."""
-    graph, stage, calibration = model.graph, model.stage, model.calibration
+    graph, reranker, calibration = model.graph, model.reranker, model.calibration
     manifest = {
         "format": FORMAT,
         "config": model.config.to_json(),
@@ -51,7 +55,8 @@ def save(model: Model, workdir: files.PathLike) -> None:
         "held_out": graph.held_out,
         "mix": model.mix,
         "is_updated": model.is_updated,
-        "features": list(stage.features) if stage else [],
+        "features": list(reranker.features) if reranker else [],
+        "stage_settings": dataclasses.asdict(model.stage_settings),
     }
     tree: Tree = {
         "splits": model.splits,
@@ -65,7 +70,8 @@ def save(model: Model, workdir: files.PathLike) -> None:
         "encoders": model.encoders.params,
         "rules": model.rules,
         "text_links": model.text_links,
-        "stage": stage and {name: part for name, part in vars(stage).items() if name != "features"},
+        "mined": model.mined,
+        "reranker": reranker and {name: getattr(reranker, name) for name in _LEARNED},
         "calibration": calibration and calibration.directions._asdict() | calibration.curve._asdict(),
         "screen": calibration and calibration.screen,
     }
@@ -76,10 +82,10 @@ def save(model: Model, workdir: files.PathLike) -> None:
         tree["journal"] = {name: journal[name] for name in _JOURNAL_ARRAYS}
     # Not in safetensors' own metadata, which is too small for the labels of a large graph.
     tree["manifest"] = np.frombuffer(json.dumps(manifest, sort_keys=True).encode(), np.uint8)
-    content, folder = safetensors.numpy.save(_flattened(tree)), files.locate(workdir)
-    files.write(folder / MODEL_FILE, content)
+    content, folder = _flattened(tree), files.locate(workdir)
+    array_files.write(folder / MODEL_FILE, content)
     if model.is_updated or model.tuned:
-        files.write(folder / SPARE_FILE, content)
+        array_files.write(folder / SPARE_FILE, content)
 
 
 def _flattened(tree: Any, path: str = "") -> dict[str, np.ndarray]:
@@ -108,6 +114,8 @@ def _nested(arrays: Mapping[str, np.ndarray]) -> Tree:
 def load(workdir: files.PathLike, **own: Any) -> Model:
     """The model of a run. It needs only `model.safetensors`: not the data, and no encoder's weights.
 
+    The file is mapped. While the model is in use, replace the file by renaming, as `save` does, and not by `cp`.
+
     Args:
         own: what the file cannot hold, as it was given to `configure`: your `interaction`, your `modalities`, and a
             function as `text_encoder` or `image_encoder`. Those two and `image_weights` also say where an encoder
@@ -115,14 +123,19 @@ def load(workdir: files.PathLike, **own: Any) -> Model:
     """
     if unknown := own.keys() - {*_OBJECTS, *_ENCODERS}:
         raise UserError(f"`load` takes {', '.join(_OBJECTS + _ENCODERS)}, and not {', '.join(sorted(unknown))}.")
+    return read(model_file(workdir), own)
+
+
+def model_file(workdir: files.PathLike) -> str:
     path = os.path.join(files.absolute(workdir), MODEL_FILE)
     if not files.exists(path):
         raise UserError(f"There is no model at {path}. Train one first, or check --workdir.")
-    return read(path, own)
+    return path
 
 
-def read(path: files.PathLike, own: Mapping[str, Any]) -> Model:
-    return _model(*_parsed(path), own, os.path.dirname(files.absolute(path)))
+def read(path: files.PathLike, own: Mapping[str, Any], mapped: bool = True) -> Model:
+    """A mapped model changes with its file, should something write into that file rather than replace it."""
+    return _model(*_parsed(path, mapped), own, os.path.dirname(files.absolute(path)))
 
 
 def changes_in(workdir: files.PathLike) -> tuple[tuple[str, ...], bool]:
@@ -135,12 +148,9 @@ def changes_in(workdir: files.PathLike) -> tuple[tuple[str, ...], bool]:
     return tuple(manifest.get("journal", {}).get("history", unknown)), "tuned" in tree
 
 
-def _parsed(path: files.PathLike) -> tuple[Tree, Tree]:
+def _parsed(path: files.PathLike, mapped: bool = True) -> tuple[Tree, Tree]:
     try:
-        if files.is_remote(path):
-            tree = _nested(safetensors.numpy.load(files.locate(path).read_bytes()))
-        else:
-            tree = _nested(safetensors.numpy.load_file(path))
+        tree = _nested(array_files.read(path, mapped))
         manifest = json.loads(tree["manifest"].tobytes())
     except (safetensors.SafetensorError, KeyError, ValueError) as error:
         raise UserError(f"{path} is damaged or is not an mkge_jax model ({error}). {_remedy(path)}") from error
@@ -148,7 +158,7 @@ def _parsed(path: files.PathLike) -> tuple[Tree, Tree]:
         raise UserError(
             f"{path} has format {manifest['format']}, and this release reads up to {FORMAT}. Upgrade mkge_jax."
         )
-    return migration.from_format_1(manifest, tree) if manifest["format"] == 1 else (manifest, tree)
+    return migration.to_present(manifest, tree)
 
 
 def _remedy(path: files.PathLike) -> str:
@@ -186,7 +196,9 @@ def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any], workdir: str) -> 
         tuned=tree.get("tuned", {}),
         rules=OneStepRules(**tree["rules"]) if "rules" in tree else None,
         text_links=tree["text_links"],
-        stage=_stage(tree["stage"], manifest["features"]) if "stage" in tree else None,
+        mined=_mined(tree["mined"]) if "mined" in tree else None,
+        reranker=Reranker(manifest["features"], **tree["reranker"]) if "reranker" in tree else None,
+        stage_settings=StageSettings.from_json(manifest["stage_settings"]),
         calibration=_calibration(tree.get("screen"), **tree["calibration"]) if "calibration" in tree else None,
         journal=_journal(manifest, tree, graph),
         workdir=workdir,
@@ -205,15 +217,11 @@ def _calibration(screen: Tree | None, for_head: np.ndarray, **curve: np.ndarray)
     return Calibration(Directions(for_head), Curve(**curve), own_screen)
 
 
-def _stage(tree: Tree, features: list[str]) -> SecondStage:
-    return SecondStage(
+def _mined(tree: Tree) -> Mined:
+    return Mined(
         paths=PathRules(**tree["paths"]),
         bases={name: Basis(**basis) for name, basis in tree["bases"].items()},
         differences=Differences(**tree["differences"]) if "differences" in tree else None,
         unconfirmed=tree["unconfirmed"],
         ridges={name: Ridge(**own) for name, own in tree.get("ridges", {}).items()},
-        features=features,
-        networks=tree.get("networks"),
-        newcomer_networks=tree.get("newcomer_networks"),
-        newcomer_odds=tree["newcomer_odds"],
     )

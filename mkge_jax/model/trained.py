@@ -1,19 +1,23 @@
 """A trained model: everything needed to answer, with or without the data."""
 
 import dataclasses
-import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from mkge_jax.backend import jax
+from mkge_jax import sharding
+from mkge_jax.caching import Derived, derived_from
 from mkge_jax.config import Config
 from mkge_jax.embedding import fusion
 from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.embedding.score import Params
 from mkge_jax.embedding.scorer import FUSED_TERM, Scorer
 from mkge_jax.errors import UserError, require
+from mkge_jax.graph import aligned
+from mkge_jax.graph.changes import NO_TRIPLES
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import SPLITS, Graph
 from mkge_jax.graph.inputs import Inputs
@@ -22,21 +26,23 @@ from mkge_jax.graph.triples import occurring
 from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.model.journal import Journal
 from mkge_jax.pretrained.identity import Identity
-from mkge_jax.reranking import likeness
-from mkge_jax.reranking.answerer import Answerer, Knowledge
+from mkge_jax.reranking import index as indexes
 from mkge_jax.reranking.confidence import Calibration
-from mkge_jax.reranking.stage import SecondStage
+from mkge_jax.reranking.index import Index, Stated
+from mkge_jax.reranking.stage import Mined, Reranker
 from mkge_jax.rules.evidence import Evidence
-from mkge_jax.rules.links import NO_LINKS, Links
+from mkge_jax.rules.links import NO_LINKS, Links, with_newcomers
+from mkge_jax.rules.mentions import Texts
 from mkge_jax.rules.one_step import OneStepRules
 from mkge_jax.settings import STRUCTURE
+from mkge_jax.stage_settings import DEFAULT, StageSettings
 
 SINGLE_VIEWS = {"SR": STRUCTURE, "TR": "text", "IR": "image"}
 MIXED_VIEWS = {"STR": "text", "SIR": "image"}
 """The views of the paper's tables."""
-_AFTER_THE_VECTORS = {"captions", "mix", "rules", "text_links", "stage", "calibration", "journal", "workdir"}
-_OF_THE_VECTORS = ("vectors", "tables", "main_table", "likenesses", "numbers", "known", "known_index")
-"""Fields that are set once the vectors are trained, and cached properties that do not depend on those."""
+_OF_THE_GRAPH = ("graph.entities", "graph.relations", "graph.train")
+_OF_THE_VECTORS = ("config", "graph.entities", "encoders", "inputs", "own_views", "tuned", "relation_table")
+_OF_THE_INDEX = (*_OF_THE_VECTORS, "graph", "captions", "rules", "text_links", "mined", "stage_settings")
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -50,6 +56,7 @@ class Model:
         mix: the structure vector's weight in STR and SIR.
         tuned: tables from `with_params`, which take the place of those made from `own_views`.
         text_links: the mentions between entities, from `links.from_mentions`.
+        mined: what the second stage has mined from the graph, if there is one; `reranker` is what it has learned.
         calibration: what gives answers a confidence. A run without validation has none.
         journal: what `add` and `update` have brought.
         workdir: where it, or the model that it was made from, was loaded or trained.
@@ -66,10 +73,16 @@ class Model:
     tuned: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     rules: OneStepRules | None = None
     text_links: np.ndarray = dataclasses.field(default_factory=lambda: NO_LINKS)
-    stage: SecondStage | None = None
+    mined: Mined | None = None
+    reranker: Reranker | None = None
+    stage_settings: StageSettings = DEFAULT
     calibration: Calibration | None = None
     journal: Journal = Journal()
     workdir: str = ""
+    derived: Derived = dataclasses.field(default_factory=Derived)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "derived", self.derived.inherited(self))
 
     def __repr__(self) -> str:
         name = self.scorer.interaction.name
@@ -103,20 +116,42 @@ class Model:
     def scorer(self) -> Scorer:
         return Scorer.of(self.config)
 
-    @functools.cached_property
+    @derived_from("graph")
     def known(self) -> np.ndarray:
         """Every fact of the data."""
         return self.graph.triples
 
-    @functools.cached_property
+    @derived_from("graph")
     def known_index(self) -> Facts:
         return Facts(self.known, len(self.entities), len(self.relations))
 
-    @functools.cached_property
+    @derived_from("graph")
+    def held_out_facts(self) -> Facts:
+        """Those of valid and test."""
+        return Facts(np.concatenate([self.graph.valid, self.graph.test]), len(self.entities), len(self.relations))
+
+    @derived_from("graph")
+    def unstated(self) -> Facts:
+        """The known facts that are no evidence: those of a valid or test split that came with the data."""
+        given = [self.splits[split] for split in ("valid", "test") if split not in self.graph.held_out]
+        return Facts(np.concatenate([NO_TRIPLES, *given]), len(self.entities), len(self.relations))
+
+    @derived_from("graph")
+    def denied(self) -> Facts:
+        """The triples that the user has withdrawn or marked as false, other than those kept for measuring."""
+        return Facts(self.graph.false_triples.get("train", NO_TRIPLES), len(self.entities), len(self.relations))
+
+    @derived_from("graph", "journal")
+    def retired(self) -> np.ndarray:
+        """Entities whose facts have all been withdrawn. Since they lack every fact, they would top suggestions."""
+        emptied = self.journal.emptied
+        return emptied[~occurring(self.known, len(self.entities))[emptied]] if len(emptied) else emptied
+
+    @derived_from("graph")
     def entity_labels(self) -> Labels:
         return Labels("entity", self.entities, self.graph.names, self.graph.descriptions)
 
-    @functools.cached_property
+    @derived_from("graph")
     def relation_labels(self) -> Labels:
         return Labels("relation", self.relations)
 
@@ -133,7 +168,7 @@ class Model:
         rows = [(entity(h), relation(r), entity(t)) for h, r, t in labels.reshape(-1, 3)]
         return np.array(rows, np.int32).reshape(labels.shape)
 
-    @functools.cached_property
+    @derived_from(*_OF_THE_VECTORS, "graph.train", "rules", "text_links")
     def params(self) -> Params:
         """The argument of `score_fn` and `score_all`, on the default device."""
         return jax.device_put(self.view("score_fn"))
@@ -152,7 +187,7 @@ class Model:
         views, relations = jax.tree.map(lambda array: array.astype(np.float32), tuned)
         return dataclasses.replace(self, tuned=views, relation_table=relations)
 
-    @functools.cached_property
+    @derived_from(*_OF_THE_VECTORS)
     def tables(self) -> dict[str, np.ndarray]:
         """Each view with its gaps filled as in scoring, and `fused` where the model sums them."""
         views = [(modality.name, self.own_views[modality.name]) for modality in self.encoders.modalities]
@@ -172,16 +207,16 @@ class Model:
         """Whether the score's only table is the sum of `own_views`, with no gap to fill."""
         return self.scorer.views == [FUSED] and self.scorer.kind == "dot" and not self.tuned
 
-    @functools.cached_property
+    @derived_from(*_OF_THE_VECTORS)
     def vectors(self) -> Params:
         """The first stage without its rules, on the host."""
         scorer = self.scorer
         if self._is_plain_sum:
             views = [self.own_views[modality.name].values for modality in self.encoders.modalities]
-            return Params({FUSED: sum(views[1:], views[0])}, self.relation_table, scorer)
+            return Params({FUSED: aligned.summed(views)}, self.relation_table, scorer)
         return Params({view: self.tables[view] for view in scorer.views}, self.relation_table, scorer)
 
-    @functools.cached_property
+    @derived_from(*_OF_THE_VECTORS)
     def main_table(self) -> np.ndarray:
         """One vector for each entity: the fused view, or under the paper's terms the mean of the views."""
         tables = list(self.vectors.views.values())
@@ -210,17 +245,34 @@ class Model:
     def _scoring(self, table: np.ndarray) -> Params:
         return Params({FUSED: table}, self.relation_table, dataclasses.replace(self.scorer, terms=(FUSED_TERM,)))
 
-    @functools.cached_property
+    @derived_from(*_OF_THE_GRAPH, "rules", "text_links")
     def evidence(self) -> Evidence | None:
         """The one-step rules over the training triples."""
-        return self._evidence_of(self.graph.train)
+        return self.stated(self.graph.train).evidence if self.rules else None
 
-    def _evidence_of(self, stated: np.ndarray) -> Evidence | None:
+    @derived_from(*_OF_THE_GRAPH)
+    def train_facts(self) -> Facts:
+        return self.evidence.links.stated if self.evidence else self.stated(self.graph.train).facts
+
+    @derived_from(*_OF_THE_GRAPH, "graph.names", "graph.descriptions")
+    def texts(self) -> Texts:
+        """For the mentions of further entities. A model that reads no text or has no rules needs none."""
+        return Texts().with_more(self.graph.names, self.graph.descriptions, self.graph.trained)
+
+    def text_links_of(self, larger: Graph) -> np.ndarray:
+        """`text_links` for a graph that has further entities."""
+        has_mentions = self.rules is not None and "text" in self.config.modalities
+        return with_newcomers(self.text_links, self.texts, larger) if has_mentions else self.text_links
+
+    def stated(self, facts: np.ndarray, text_links: np.ndarray | None = None, graph: Graph | None = None) -> Stated:
+        """These triples as evidence, by default with the model's own mentions and entities."""
+        graph, text_links = graph or self.graph, self.text_links if text_links is None else text_links
         if self.rules is None:
-            return None
-        return Evidence(self.rules, Links(stated, self.text_links, len(self.entities), len(self.relations)))
+            return Stated(Facts(facts, len(graph.entities), len(graph.relations)), None, graph.kinds)
+        links = Links(facts, text_links, len(graph.entities), len(graph.relations))
+        return Stated(links.stated, Evidence(self.rules, links), graph.kinds)
 
-    @functools.cached_property
+    @derived_from(*_OF_THE_VECTORS)
     def likenesses(self) -> dict[str, Inputs]:
         """By space, the vectors whose cosines say how alike two entities are."""
         found = {FUSED: Inputs(self.main_table, np.ones(len(self.entities), bool))}
@@ -229,7 +281,7 @@ class Model:
                 found[name] = vectors
         return found
 
-    @functools.cached_property
+    @derived_from("encoders", "inputs")
     def numbers(self) -> dict[str, np.ndarray]:
         """By attribute, each entity's value, or NaN."""
         found: dict[str, np.ndarray] = {}
@@ -242,56 +294,53 @@ class Model:
         """`numbers` as `[entities, attributes]`."""
         return np.stack([*self.numbers.values()], axis=1) if self.numbers else np.zeros((len(self.entities), 0))
 
-    def _content(self) -> np.ndarray | None:
-        """The fused vectors less their structure, if they have both."""
-        others = [view.values for name, view in self.own_views.items() if name != STRUCTURE]
-        if self.config.fusion != "sum" or STRUCTURE not in self.own_views or not others:
-            return None
-        return sum(others[1:], others[0]) if self._is_plain_sum else self.main_table - self.own_views[STRUCTURE].values
+    @property
+    def for_index(self) -> indexes.Vectors:
+        content, others = None, [view.values for name, view in self.own_views.items() if name != STRUCTURE]
+        if self.config.fusion == "sum" and STRUCTURE in self.own_views and others:
+            content = (
+                aligned.summed(others) if self._is_plain_sum else self.main_table - self.own_views[STRUCTURE].values
+            )
+        return indexes.Vectors(self.vectors.views, content, self.likenesses, self.captions, self.number_table)
 
-    def knowledge(self, stated: np.ndarray, stage: SecondStage | None) -> Knowledge:
-        is_new = ~occurring(stated, len(self.entities))
-        spaces = likeness.spaces(stage.bases, self.likenesses, self.captions, is_new) if stage else {}
-        content = self._content() if stage else None
-        return Knowledge(stated, self.graph.kinds, spaces, content, self.number_table, self.likenesses if stage else {})
+    def _index(self, stated: Stated, mesh: Mesh) -> Index:
+        return indexes.build(self.vectors, self.for_index, stated, self.mined, self.stage_settings, mesh)
 
-    @functools.cached_property
-    def measured(self) -> Answerer:
-        """Answers from the training triples alone. Every figure comes from this one."""
-        return Answerer(self.view("score_fn"), self.knowledge(self.graph.train, self.stage), self.stage)
+    @derived_from(*_OF_THE_INDEX)
+    def train_only_index(self) -> Index:
+        """For answers from the training triples alone. Every figure comes from this one."""
+        return self._index(Stated(self.train_facts, self.evidence, self.graph.kinds), sharding.make_mesh())
 
-    @functools.cached_property
-    def answering(self) -> Answerer:
-        """Answers from all that the user stated, which includes the triples that we held out ourselves."""
+    def train_only_index_on(self, mesh: Mesh | None) -> Index:
+        if mesh is None or mesh == sharding.make_mesh():
+            return self.train_only_index
+        return self._index(Stated(self.train_facts, self.evidence, self.graph.kinds), mesh)
+
+    @derived_from(*_OF_THE_INDEX)
+    def all_facts_index(self) -> Index:
+        """For answers from all that the user stated, which includes the triples that we held out ourselves."""
         held_out = [self.splits[split] for split in self.graph.held_out]
         if not sum(map(len, held_out)):
-            return self.measured
-        stated = np.concatenate([self.graph.train, *held_out])
-        params = dataclasses.replace(self.vectors, evidence=self._evidence_of(stated))
-        return Answerer(params, self.knowledge(stated, self.stage), self.stage)
+            return self.train_only_index
+        return self._index(self.stated(np.concatenate([self.graph.train, *held_out])), sharding.make_mesh())
 
-    @functools.cached_property
-    def denied(self) -> Facts:
-        """The triples that the user has withdrawn or marked as false, other than those kept for measuring."""
-        false = self.graph.false_triples.get("train", np.zeros((0, 3), np.int32))
-        return Facts(false, len(self.entities), len(self.relations))
-
-    @functools.cached_property
-    def retired(self) -> np.ndarray:
-        """Entities whose facts have all been withdrawn. Since they lack every fact, they would top suggestions."""
-        emptied = self.journal.emptied
-        return emptied[~occurring(self.known, len(self.entities))[emptied]] if len(emptied) else emptied
-
-    def but(self, **changes: Any) -> "Model":
-        """`dataclasses.replace`, which spares computing again the tables that the changes leave as they are."""
-        changed = dataclasses.replace(self, **changes)
-        if changes.keys() <= _AFTER_THE_VECTORS:
-            kept = _OF_THE_VECTORS if changes.keys() & {"rules", "text_links"} else (*_OF_THE_VECTORS, "evidence")
-            vars(changed).update({name: vars(self)[name] for name in kept if name in vars(self)})
-        return changed
+    def select(self, entities: np.ndarray) -> "Model":
+        """The vectors and inputs of just these entities, as a model with no triples, texts or second stage."""
+        blank = [""] * len(entities)
+        labels = [self.entities[entity] for entity in entities.tolist()]
+        return Model(
+            config=self.config,
+            graph=Graph(labels, self.relations, NO_TRIPLES, NO_TRIPLES, NO_TRIPLES, blank, blank),
+            encoders=self.encoders,
+            inputs={name: rows.select(entities) for name, rows in self.inputs.items()},
+            own_views={name: rows.select(entities) for name, rows in self.own_views.items()},
+            relation_table=self.relation_table,
+            captions={name: rows.select(entities) for name, rows in self.captions.items()},
+            tuned={name: table[entities] for name, table in self.tuned.items()},
+        )
 
     def with_evidence(self, evidence: Evidence | None, text_links: np.ndarray) -> "Model":
         """The model with these one-step rules, whose links are those of its training triples and `text_links`."""
-        changed = self.but(rules=evidence and evidence.rules, text_links=text_links)
-        vars(changed)["evidence"] = evidence
+        changed = dataclasses.replace(self, rules=evidence.rules if evidence else None, text_links=text_links)
+        vars(Model)["evidence"].give(changed, evidence)
         return changed

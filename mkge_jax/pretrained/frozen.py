@@ -16,7 +16,6 @@ from jax.typing import DTypeLike
 from PIL import Image
 
 from mkge_jax import hardware, parallel, sharding
-from mkge_jax.backend import placing
 from mkge_jax.errors import UserError
 from mkge_jax.pretrained import alexnet, bert, cropping, dinov2, identity, packing, preprocessing, siglip
 from mkge_jax.pretrained.checkpoint import Checkpoint
@@ -89,7 +88,7 @@ class _Runner:
         size = self._mesh.size if count <= self._mesh.size else batch_size // self._lanes
 
         def part(start: int) -> np.ndarray:
-            padded = jax.tree.map(lambda rows: placing.pad_rows(rows[start : start + size], size), inputs)
+            padded = jax.tree.map(lambda rows: sharding.pad_rows(rows[start : start + size], size), inputs)
             batch = jax.device_put(padded, NamedSharding(self._mesh, sharding.ROWS))
             return np.asarray(self._function(self._params, batch))
 

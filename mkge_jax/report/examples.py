@@ -5,14 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from mkge_jax.evaluation import final
 from mkge_jax.graph import triples
 from mkge_jax.graph.graph import Graph
+from mkge_jax.graph.triples import Queries
 from mkge_jax.model.trained import Model
 from mkge_jax.report import figures
 from mkge_jax.report.printing import Table
-from mkge_jax.reranking import fitting, reasons
-from mkge_jax.retrieval.candidates import Queries, top
+from mkge_jax.reranking import order, reasons
+from mkge_jax.reranking.held_out import fold_of
+from mkge_jax.retrieval import ranking
 from mkge_jax.rules.links import type_of
 
 _TRIED, _SHOWN, _GUESSES = 128, 4, 3
@@ -33,7 +34,9 @@ def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, 
     good = _varied([outcome for outcome in outcomes if outcome.rank <= max(outcomes[0].rank, 3)])
     worst = _varied([outcome for outcome in reversed(outcomes) if outcome not in good])
     asked, wording = np.array([outcome.triple for outcome in good]), reasons.Wording(model.graph, list(model.numbers))
-    why = reasons.explain(model.measured, wording, Queries(asked[:, 0], asked[:, 1]), asked[:, 2])
+    why = reasons.explain(
+        model.train_only_index, model.reranker, wording, Queries(asked[:, 0], asked[:, 1]), asked[:, 2]
+    )
 
     def card(entity: int) -> dict[str, str]:
         return {
@@ -51,7 +54,7 @@ def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, 
             "relation": model.relations[relation],
             "tail": card(tail),
             "guesses": [*map(card, outcome.guesses)],
-            "reasons": own_reasons[:2] if model.stage else (),
+            "reasons": own_reasons[:2] if model.mined else (),
         }
 
     groups = {"Good answers": [*map(shown, good, why)], "The worst answers": [*map(shown, worst)]}
@@ -68,17 +71,16 @@ def _sample(model: Model, graph: Graph, split: str) -> np.ndarray:
 
 
 def _outcomes(model: Model, sample: np.ndarray, was_fitted_on: bool) -> list[_Outcome]:
-    answerer, queries, outcomes = model.measured, Queries(sample[:, 0], sample[:, 1]), []
-    for rows in answerer.batches(queries):
-        ranking = answerer.rank(queries.select(rows), folds=fitting.fold_of(sample[rows]) if was_fitted_on else None)
-        known = model.known_index.answers(*queries.select(rows))
-        for place, (triple, scores) in enumerate(zip(sample[rows].tolist(), ranking.scores, strict=True)):
-            others, (head, relation, tail) = known.select(slice(place, place + 1)).pairs()[1], triple
-            _, (rank,) = final.of_query(scores, np.array([tail]), others)
-            scores[others[others != tail]] = -np.inf
-            if head != tail and not answerer.facts.usual_loops[relation]:
-                scores[head] = -np.inf
-            outcomes.append(_Outcome(rank, triple, top(scores, _GUESSES).tolist()))
+    index, held_out, outcomes = model.train_only_index, model.held_out_facts, []
+    offered = order.Offered(stated=False, hidden=[held_out])
+    for part in ranking.in_batches(index.blocks, index.most_roles, sample, np.arange(len(sample))):
+        folds = fold_of(sample[part.rows]) if was_fitted_on else None
+        judged = order.counted(index, model.reranker, part, held_out, folds)
+        query, guess, _ = order.best(judged, _GUESSES, offered, np.zeros(len(part.rows), bool))
+        for place, rank in enumerate(order.ranks(judged, part, held_out).filtered.tolist()):
+            triple, guesses = sample[part.rows[place]].tolist(), guess[query == place].tolist()
+            guesses.insert(int(rank) - 1, triple[2])
+            outcomes.append(_Outcome(rank, triple, guesses[:_GUESSES]))
     return outcomes
 
 
@@ -98,12 +100,14 @@ def top_rules(model: Model) -> list[Table]:
         return []
     relations = len(model.relations)
     found: dict[tuple[int, ...], float] = {}
-    for role, kind, confidence in zip(*model.rules.roles_and_kinds(), model.rules.confidence.max(1), strict=True):
-        body = int(role), int(type_of(kind))
+    for role, link_class, confidence in zip(
+        *model.rules.roles_and_classes(), model.rules.confidence.max(1), strict=True
+    ):
+        body = int(role), int(type_of(link_class))
         if body[0] != body[1]:
             found[body] = max(float(confidence), found.get(body, 0))
-    if model.stage:
-        paths = model.stage.paths
+    if model.mined:
+        paths = model.mined.paths
         for rule in np.flatnonzero((paths.support >= _LEAST_SUPPORT) & (paths.confidence >= 0.1)):
             found[tuple(paths.spelled(int(paths.bodies[rule])))] = float(paths.confidence[rule])
     rows, shown = list[list[str]](), collections.Counter[int]()

@@ -21,7 +21,7 @@ def render(
         note = (
             "This is score_fn on a sample of the valid triples, while training. The results above are for a whole split"
         )
-        note += ", and come after the rules were weighed and the second stage was fitted." if model.stage else "."
+        note += ", and come after the rules were weighed and the second stage was fitted." if model.mined else "."
         curves.append(figures.curve("Validation MRR", history.validations, history.best_epoch) | {"note": note})
     settings = model.config.to_json() | {f"{name}_encoder": identity for name, identity in model.identities.items()}
     settings |= {f"structure's share of {name}": share for name, share in model.mix.items()}

@@ -1,103 +1,118 @@
-"""Which entities suit a role, going by their kind and by the other roles that they have."""
+"""Which entities suit a role, going by their kind and by the other roles that they have.
+
+Those are an entity's traits. Entities with the same traits form a group, and all that follows from traits is worked
+out once for each group. A graph of a million entities may have a few dozen.
+"""
 
 import functools
-from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
+from mkge_jax.stage_settings import StageSettings
 
-Result = TypeVar("Result")
-
-_MISFIT = np.log(0.2)
 _CACHED_VALUES = 2**23
 
 
 class Affinity(NamedTuple):
-    """For one role, `[entities]` each. An entity's traits are its roles and its kind.
+    """For one role, of each group or of some entities.
 
     Attributes:
-        share: the mean, over its traits, of the share of a trait's bearers that have the role.
+        share: the mean, over the traits, of the share of a trait's bearers that have the role.
         lift: the mean log of that share over what chance would give; `least_lift` is the lowest.
         is_misfit: whether it lacks the role, and its kind or its traits together speak clearly against it.
-        answers: how many answers it has in the role.
-        need: roughly how many answers in the role it is missing, were the data to grow by its own size.
+        penalty: what the prior adds for it as the holder of a role that it lacks.
+        need: roughly how many answers in the role it is missing, were the data to grow by its own size. For a group
+            of holders, it is that of one with a single answer.
     """
 
     share: np.ndarray
     lift: np.ndarray
     least_lift: np.ndarray
     is_misfit: np.ndarray
-    answers: np.ndarray
+    penalty: np.ndarray
     need: np.ndarray
 
 
 class Affinities:
-    def __init__(self, facts: Facts, kinds: Sequence[str]):
-        self._facts = facts
-        numbers = {kind: facts.roles + number for number, kind in enumerate(sorted(set(kinds) - {""}))}
-        self._kind = np.array([numbers.get(kind, -1) for kind in kinds], int)
-        has_kind = np.flatnonzero(self._kind >= 0)
-        entity, trait = np.concatenate([facts.anchor, has_kind]), np.concatenate([facts.role, self._kind[has_kind]])
-        order = np.argsort(entity, kind="stable")
-        self._bearer, self._trait = entity[order].astype(np.intp), trait[order]
-        self._trait_count = np.bincount(entity, minlength=facts.entities)
-        self._first_trait = self._trait_count.cumsum() - self._trait_count
-        # Entities without any fact say nothing about what goes together.
-        self._is_linked = facts.degree > 0
-        self._bearers = np.bincount(trait[self._is_linked[entity]], minlength=facts.roles + len(numbers))
-        self._queries_by_role = np.split(np.argsort(facts.role, kind="stable"), np.cumsum(facts.holders))
-        self.of = self.cached(self._of)
+    """
+    Attributes:
+        group: of each entity.
+        of: gives a role's `Affinity` by group.
+    """
 
-    def cached(self, of_role: Callable[[int], Result]) -> Callable[[int], Result]:
-        """A function that gives `[entities]` arrays for a role, which now keeps as many as there is room for."""
-        return functools.lru_cache(max(_CACHED_VALUES // self._facts.entities, 4))(of_role)
+    def __init__(self, facts: Facts, kinds: Sequence[str], settings: StageSettings):
+        self._facts, self._settings = facts, settings
+        numbers = {kind: facts.roles + number for number, kind in enumerate(sorted(set(kinds) - {""}))}
+        kind = np.array([numbers.get(kind, -1) for kind in kinds], np.int32) if numbers else np.full(facts.entities, -1)
+        # The sum of a random number for each trait tells one set of traits from another.
+        marks = np.random.default_rng(0).integers(2**62, size=facts.roles + len(numbers) + 1)
+        signature, first_role = marks[kind], triples.bounds(facts.anchor, facts.entities)
+        signature[facts.degree > 0] += np.add.reduceat(marks[facts.role], first_role[:-1][facts.degree > 0])
+        _, example, group = np.unique(signature, return_index=True, return_inverse=True)
+        self.group, self.group_count, self._kind = group.astype(np.int32), len(example), kind[example]
+
+        bearer, place = triples.spans(first_role[example], np.diff(first_role)[example])
+        has_kind = np.flatnonzero(self._kind >= 0)
+        bearer, trait = np.append(bearer, has_kind), np.append(facts.role[place], self._kind[has_kind])
+        order = np.argsort(bearer, kind="stable")
+        self._bearer, self._trait, self._bounds = bearer[order], trait[order], triples.bounds(bearer, len(example))
+        self._members = np.bincount(group)
+        # Entities without any fact say nothing about what goes together.
+        self._linked = self._members * (facts.degree[example] > 0)
+        self._bearers = np.bincount(trait, self._linked[bearer], facts.roles + len(numbers))
+        self._with_one_answer = np.bincount(facts.role[facts.sizes == 1], minlength=facts.roles)
+        self.of = functools.lru_cache(max(_CACHED_VALUES // len(example), 4))(self._of)
 
     def _of(self, role: int) -> Affinity:
-        facts, queries = self._facts, self._queries_by_role[role]
-        answers = np.zeros(facts.entities, np.int32)
-        answers[facts.anchor[queries]] = facts.sizes[queries]
-        holders = facts.anchor[queries]
-        _, places = triples.spans(self._first_trait[holders], self._trait_count[holders])
-        together = np.bincount(self._trait[places], minlength=len(self._bearers))
-        by_chance = self._bearers * len(holders) / max(self._is_linked.sum(), 1)
+        groups, traits, misfit = self.group_count, np.diff(self._bounds), np.log(self._settings.misfit_lift)
+        is_holder = np.bincount(self._bearer[self._trait == role], minlength=groups) > 0
+        together = np.bincount(self._trait, (self._members * is_holder)[self._bearer], len(self._bearers))
+        by_chance = self._bearers * self._facts.holders[role] / max(self._linked.sum(), 1)
         lift = np.log((together + 1) / (by_chance + 1), dtype=np.float32)
         share = (together / np.maximum(self._bearers, 1)).astype(np.float32)
         lift[role] = share[role] = 0
 
-        others = np.maximum(self._trait_count - (answers > 0), 1).astype(np.float32)
-        lifts = lift[self._trait]
         mean_lift, mean_share = (
-            np.bincount(self._bearer, own, facts.entities).astype(np.float32) / others
-            for own in (lifts, share[self._trait])
+            (np.bincount(self._bearer, values[self._trait], groups) / np.maximum(traits - is_holder, 1)).astype(
+                np.float32
+            )
+            for values in (lift, share)
         )
-        least_lift, has_traits = np.zeros(facts.entities, np.float32), self._trait_count > 0
-        least_lift[has_traits] = np.minimum.reduceat(lifts, self._first_trait[has_traits])
-        is_misfit = mean_lift < _MISFIT
-        if len(self._kind):
-            is_misfit |= (self._kind >= 0) & (lift[self._kind] < _MISFIT)
-        is_misfit &= answers == 0
+        least_lift = np.zeros(groups, np.float32)
+        least_lift[traits > 0] = np.minimum.reduceat(lift[self._trait], self._bounds[:-1][traits > 0])
+        is_misfit = ~is_holder & ((mean_lift < misfit) | ((self._kind >= 0) & (lift[self._kind] < misfit)))
+        penalty = np.float32(self._settings.lift_weight) * np.minimum(mean_lift, 0) * ~is_holder
+
         # An entity without traits could be anything.
         plausibility = np.where(mean_lift != 0, mean_share + 1e-4, 0.1) * np.where(is_misfit, 0.01, 1)
-        return Affinity(mean_share, mean_lift, least_lift, is_misfit, answers, _need(answers, plausibility))
+        # The facts that are an entity's only one in the role stand for those of entities that have none yet.
+        only, facts = self._with_one_answer[role] + 0.5, self._facts.counts[role]
+        lacking = plausibility @ (self._members * ~is_holder) + 1e-3
+        need = np.where(is_holder, (facts - only + 1) / (facts + 1), np.minimum(plausibility * only / lacking, 4))
+        return Affinity(mean_share, mean_lift, least_lift, is_misfit, penalty, need.astype(np.float32))
 
     def at(self, roles: np.ndarray, entities: np.ndarray) -> Affinity:
         """For `[queries]` roles and `[queries, ...]` entities."""
         result = Affinity(*(np.empty(entities.shape, array.dtype) for array in self.of(int(roles[0]))))
         for rows in triples.groups(roles):
-            own = entities[rows]
+            groups = self.group[entities[rows]]
             for target, source in zip(result, self.of(int(roles[rows[0]])), strict=True):
-                target[rows] = source[own]
+                target[rows] = source[groups]
         return result
 
+    def need(self, roles: np.ndarray, entities: np.ndarray) -> np.ndarray:
+        """`Affinity.need`, which for a holder grows with its answers."""
+        answers = self._facts.answers(entities, np.expand_dims(roles, tuple(range(1, entities.ndim)))).count
+        return _grown(self.at(roles, entities).need, answers)
 
-def _need(answers: np.ndarray, plausibility: np.ndarray) -> np.ndarray:
-    """The facts that are an entity's only one in the role stand for those of entities that have none yet."""
-    holders = np.flatnonzero(answers)
-    sizes = answers[holders]
-    only, lacking = np.sum(sizes == 1) + 0.5, plausibility.sum() - plausibility[holders].sum() + 1e-3
-    need = np.minimum(plausibility * (only / lacking), 4).astype(np.float32)
-    need[holders] = (sizes.sum() - only + 1) / (sizes.sum() + 1) * sizes**0.8
-    return need
+    def needs(self, role: int) -> np.ndarray:
+        """The same for all entities."""
+        return _grown(self.of(role).need[self.group], self._facts.answer_counts(role))
+
+
+def _grown(need: np.ndarray, answers: np.ndarray) -> np.ndarray:
+    return need * np.maximum(answers, 1).astype(np.float32) ** 0.8

@@ -1,156 +1,184 @@
-"""The features that compare the vectors of a pair, and so are made on the device."""
+"""What is measured on the vectors of a query and its candidates, and so on the devices.
+
+Each device compares the candidates whose rows it holds. No row of a table moves.
+"""
 
 import dataclasses
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.backend import jax, jnp, placing
+from mkge_jax import sharding
 from mkge_jax.embedding.fusion import FUSED
-from mkge_jax.embedding.score import Params
-from mkge_jax.embedding.scorer import Views
+from mkge_jax.embedding.scorer import Scorer, Views
+from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
-from mkge_jax.reranking import features as pair
-from mkge_jax.reranking import likeness
-from mkge_jax.reranking.features import Features, Shortlist
-from mkge_jax.reranking.likeness import Peers
-from mkge_jax.retrieval.candidates import Queries, Retriever, Scored, Space, unpacked
+from mkge_jax.reranking.index import Index
+from mkge_jax.reranking.shortlist import Shortlist
+from mkge_jax.retrieval import scan, tables
+from mkge_jax.retrieval.tables import Blocks
 
-PAIRS_AT_ONCE = 160
 _QUERIES_IN_CACHE = 4
 """On a CPU, the candidates' rows are fetched for so many queries at a time."""
+_ROWS_PER_HOLDER = 12
+"""A matrix product gets through so many rows in the time that it takes to fetch one."""
 
 
-class PairTables(NamedTuple):
-    """Tables that are read only for the shortlist.
+class Rows(NamedTuple):
+    """Whole tables, or their rows for some entities. `spaces` and `neighbour_means` are by space."""
+
+    views: Views
+    content: Any
+    spaces: Mapping[str, Any]
+    neighbour_means: Mapping[str, Any]
+
+
+class Peers(NamedTuple):
+    """Entities to compare with, padded with −1.
 
     Attributes:
-        content: `[entities, dim]`: the fused vectors less their structure, if they have both.
-        surroundings: by space, from `likeness.surroundings`.
+        holders: `[queries, candidates, peers]`: anchors that already have the candidate as an answer in this role.
+        answers: `[queries, peers]`: the anchor's known answers.
     """
 
-    content: Any
-    surroundings: Mapping[str, Any]
+    holders: np.ndarray
+    answers: np.ndarray
+
+
+class Compared(NamedTuple):
+    """Queries as the devices get them. `answers` is by space `[queries, peers, width]`, with zeros for padding."""
+
+    anchors: Rows
+    roles: Any
+    answers: Mapping[str, Any]
+    candidates: Any
+    holders: Any
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Named:
-    """Features in one array, `[names, queries, candidates]`, since each array that is fetched costs time."""
+    """Measures in one array, `[names, queries, candidates]`, since each array that is fetched costs time."""
 
-    names: tuple[str, ...] = dataclasses.field(metadata={"static": True})
+    names: tuple[tuple[str, str], ...] = dataclasses.field(metadata={"static": True})
     values: jax.Array
 
 
-class Comparisons:
-    def __init__(self, retriever: Retriever, spaces: Mapping[str, Space], content: np.ndarray | None, facts: Facts):
-        self._retriever, self._spaces, self._facts = retriever, spaces, facts
-        of_content = {
-            name: space.anchors for name, space in spaces.items() if name != FUSED and space.anchors is space.candidates
-        }
-        self._has = {name: table.any(1) for name, table in of_content.items()}
-        surroundings = {name: likeness.surroundings(table, facts) for name, table in of_content.items()}
-        self._tables = placing.on_one_device(PairTables(content, surroundings))
+def peers(shortlist: Shortlist, facts: Facts, most: int) -> Peers:
+    """Of many, an evenly spread few. The anchor is no peer of its own."""
+    anchors, roles = shortlist.queries
 
-    def started(self, shortlist: Shortlist, scored: Scored) -> Callable[[], Features]:
-        """Sets the device to work. The function that is returned waits for it."""
-        retriever = self._retriever
-        arrays = jax.tree.map(retriever.padded, (shortlist.candidates, pair.peers(shortlist, self._facts)))
-        queries = retriever.arguments(shortlist.queries)
-        measured = _compare(retriever.params, retriever.spaces, self._tables, scored, queries, *arrays)
-        return functools.partial(self._finished, shortlist, measured)
+    def spread(answers: triples.Answers) -> np.ndarray:
+        chosen, (query, place, peer) = np.full((answers.count.size, most), -1, np.int32), answers.spread(most)
+        chosen[query, place] = peer
+        return chosen.reshape(*answers.count.shape, most)
 
-    def of_pairs(self, queries: Queries, answers: np.ndarray) -> Features:
-        """Those few of the features that need only the two ends, as `[queries, 1]`, for `PAIRS_AT_ONCE` at most."""
-        arguments = placing.pad_rows(np.array([*queries, answers], np.int32).T, PAIRS_AT_ONCE)
-        scores = _both_ways(self._retriever.params, arguments)
-        features = {
-            f"{name}: direct": np.vecdot(space.anchors[queries.anchors], space.candidates[answers])[:, None]
-            for name, space in self._spaces.items()
-        }
-        features["vectors: score"], features["vectors: reversed"] = np.asarray(scores)[:, : len(answers), None]
-        return features
-
-    def _finished(self, shortlist: Shortlist, measured: _Named) -> Features:
-        values = np.asarray(measured.values)[:, : len(shortlist.candidates)]
-        features = dict(zip(measured.names, values, strict=True))
-        relative = [name for name in features if name.endswith(("reversed", "alone", "direct", "holders max"))]
-        own = np.array([features[name] for name in relative])
-        features.update(zip((f"{name}, to the best" for name in relative), own - shortlist.best(own), strict=True))
-        for name, has in self._has.items():
-            features[f"query: anchor has {name}"] = has[shortlist.queries.anchors, None]
-            features[f"query: candidate has {name}"] = has[shortlist.candidates]
-        return features
+    holders = spread(facts.answers(shortlist.candidates, facts.opposite(roles)[:, None]))
+    return Peers(np.where(holders == anchors[:, None, None], -1, holders), spread(facts.answers(anchors, roles)))
 
 
-def _score(params: Params, anchor: Views, relation: jax.Array, for_head: jax.Array, other: Views) -> jax.Array:
-    return params.scorer.score(anchor, params.scorer.relation(params.relations, relation, for_head), other, for_head)
-
-
-@jax.jit
-def _both_ways(params: Params, arguments: jax.Array) -> jax.Array:
-    anchors, relations, for_head = unpacked(params, arguments[:, :2])
-    given, asked = params.rows(anchors), params.rows(arguments[:, 2])
-    return jnp.stack(
-        [_score(params, given, relations, for_head, asked), _score(params, asked, relations, ~for_head, given)]
+def compare(index: Index, shortlist: Shortlist) -> dict[tuple[str, str], np.ndarray]:
+    """`[queries, places]` measures by (group, name). The group is `vectors` or a space."""
+    count, blocks = len(shortlist.candidates), index.blocks
+    pad = functools.partial(scan.padded, size=blocks.size_for(count))
+    anchors, roles = map(pad, shortlist.queries)
+    holders, answers = map(pad, peers(shortlist, index.facts, index.settings.peers))
+    of_anchors = Rows(index.tables.views, index.tables.content, index.tables.directions, index.neighbour_means)
+    of_candidates = of_anchors._replace(spaces={name: index.candidate_table(name) for name in of_anchors.spaces})
+    batch = Compared(
+        anchors=jax.tree.map(lambda table: table[anchors], of_anchors),
+        roles=roles,
+        answers={name: table[answers] * (answers >= 0)[..., None] for name, table in of_candidates.spaces.items()},
+        candidates=pad(shortlist.candidates),
+        holders=holders,
     )
-
-
-@jax.jit
-def _compare(
-    params: Params,
-    spaces: Mapping[str, Space],
-    tables: PairTables,
-    scored: Scored,
-    arguments: jax.Array,
-    candidates: jax.Array,
-    peers: Peers,
-) -> _Named:
-    of_query = functools.partial(_products, params, spaces, tables)
-    together = min(_QUERIES_IN_CACHE, len(candidates)) if jax.default_backend() == "cpu" else len(candidates)
-    features, to_answers = jax.lax.map(
-        lambda own: of_query(*own), (*unpacked(params, arguments), candidates, peers.answers), batch_size=together
+    placed = jax.tree.map(lambda table: table.on_devices, of_candidates)
+    measured = blocks.launched(
+        program(index.params.scorer, blocks, index.settings.vote_sharpness), placed, index.relations, batch
     )
-    features["vectors: score"] = jnp.take_along_axis(scored.scores, candidates, axis=1)
-    for name in spaces:
-        measures = likeness.measure(scored.cosines[name], to_answers[name], candidates, peers)
-        features |= {f"{name}: {measure}": values for measure, values in measures.items()}
-    return _Named(tuple(features), jnp.stack([*features.values()]))
+    return dict(zip(measured.names, np.asarray(measured.values)[:, :count], strict=True))
+
+
+def program(scorer: Scorer, blocks: Blocks, sharpness: float) -> Any:
+    """From (the candidates' tables as `Rows`, the relation table, `Compared`) to the measures."""
+    return tables.on_each_device(_compare, blocks.mesh, scorer, sharding.platform(blocks.mesh) == "cpu", sharpness)
+
+
+def _compare(scorer: Scorer, is_cpu: bool, sharpness: float, whole: Rows, relations: Any, batch: Compared) -> _Named:
+    rows, count = tables.row_count(whole.views), len(batch.roles)
+    candidates, holders = (sharding.own_index(ids, rows) for ids in (batch.candidates, batch.holders.swapaxes(1, 2)))
+    batch = batch._replace(candidates=candidates, holders=holders)
+    is_small = rows <= _ROWS_PER_HOLDER * holders[0].size
+    of_query = functools.partial(_products, scorer, whole, relations, not is_small)
+    together = min(_QUERIES_IN_CACHE, count) if is_cpu else count
+    measures, to_answers, to_holders = jax.lax.map(of_query, batch, batch_size=together)
+    if is_small:
+        to_holders = {
+            name: _among_all(batch.anchors.spaces[name], table, holders) for name, table in whole.spaces.items()
+        }
+
+    def held(values: jax.Array, ids: jax.Array) -> jax.Array:
+        """A cosine of exactly 0 is that of padding, or of an entity without a vector."""
+        return sharding.total(jnp.where((ids >= 0) & (ids < rows), values, 0))
+
+    measures = {name: held(values, candidates) for name, values in measures.items()}
+    for name in whole.spaces:
+        cosines = {"holders": held(to_holders[name], holders), "answers": held(to_answers[name], candidates[:, None])}
+        for peer, values in cosines.items():
+            number = jnp.sum(values != 0, 1, dtype=jnp.float32)
+            measures[name, f"{peer} max"] = jnp.where(number > 0, jnp.max(values, 1, where=values != 0, initial=-1), 0)
+            measures[name, f"{peer} mean"] = values.sum(1) / jnp.maximum(number, 1)
+        votes = jnp.exp(sharpness * (cosines["holders"] - 0.5))
+        measures[name, "holders vote"] = jnp.log1p(10 * jnp.sum(votes, 1, where=cosines["holders"] != 0))
+    return _Named(tuple(measures), jnp.stack([*measures.values()]))
+
+
+def _among_all(anchors: jax.Array, table: Any, holders: jax.Array) -> jax.Array:
+    """The cosines with the holders, picked from those with every entity. A flat gather is the fastest on a CPU."""
+    rows = tables.row_count(table)
+    every = tables.take(table, jnp.arange(rows)) if tables.is_patched(table) else table
+    cosines = jnp.einsum("qd,ed->qe", anchors, every, precision="highest")
+    cells = holders.clip(0, rows - 1).reshape(len(holders), -1) + jnp.arange(len(holders))[:, None] * rows
+    return jnp.take(cosines.ravel(), cells.ravel(), mode="clip").reshape(holders.shape)
 
 
 def _products(
-    params: Params,
-    spaces: Mapping[str, Space],
-    tables: PairTables,
-    anchor: jax.Array,
-    relation: jax.Array,
-    for_head: jax.Array,
-    candidates: jax.Array,
-    answers: jax.Array,
-) -> tuple[dict[str, jax.Array], dict[str, jax.Array]]:
-    """For one query: features, and by space the `[PEERS, candidates]` cosines with its known answers."""
+    scorer: Scorer, whole: Rows, relations: Any, with_holders: bool, query: Compared
+) -> tuple[dict, dict, dict]:
+    """For one query: measures, and by space the `[peers, candidates]` cosines with its answers and with the holders."""
+    anchor, candidate = query.anchors, tables.take(whole, query.candidates)
+    for_head, relation = jnp.divmod(query.roles, scorer.relation_count(relations))
 
-    def rows(table: jax.Array) -> jax.Array:
-        return jnp.take(table, candidates, axis=0, mode="clip")
+    def score(given: Views, other: Views, for_head: jax.Array) -> jax.Array:
+        return scorer.score(given, scorer.relation(relations, relation, for_head), other, for_head)
 
-    def cosines(vectors: jax.Array, table: jax.Array) -> jax.Array:
-        return jnp.einsum("vd,cd->vc", vectors, rows(table), precision="highest")
+    def cosines(vectors: list[jax.Array], rows: jax.Array) -> jax.Array:
+        return jnp.einsum("vd,cd->vc", jnp.vstack(vectors), rows, precision="highest")
 
-    ends = params.rows(anchor), {view: rows(table) for view, table in params.views.items()}
-    features, to_answers = {"vectors: reversed": _score(params, ends[1], relation, ~for_head, ends[0])}, {}
-    if tables.content is not None:
-        content = {FUSED: tables.content[anchor]}, {FUSED: rows(tables.content)}
-        structure = [{FUSED: whole[FUSED] - part[FUSED]} for whole, part in zip(ends, content, strict=True)]
-        features["vectors: content alone"] = _score(params, content[0], relation, for_head, content[1])
-        features["vectors: structure alone"] = _score(params, structure[0], relation, for_head, structure[1])
-    for name, space in spaces.items():
-        if (around := tables.surroundings.get(name)) is None:
-            to_answers[name] = cosines(space.candidates[answers], space.candidates)
-            continue
-        products = cosines(jnp.vstack([space.candidates[answers], around[anchor]]), space.candidates)
-        to_answers[name], features[f"{name}: surroundings to candidate"] = products[:-1], products[-1]
-        products = cosines(jnp.stack([space.anchors[anchor], around[anchor]]), around)
-        features[f"{name}: anchor to surroundings"], features[f"{name}: surroundings"] = products
-    return features, to_answers
+    measures, to_answers, to_holders = (
+        {("vectors", "score"): score(anchor.views, candidate.views, for_head > 0)},
+        {},
+        {},
+    )
+    if whole.spaces:
+        measures["vectors", "reversed"] = score(candidate.views, anchor.views, for_head == 0)
+    if whole.content is not None:
+        content = [{FUSED: end.content} for end in (anchor, candidate)]
+        structure = [{FUSED: end.views[FUSED] - end.content} for end in (anchor, candidate)]
+        measures["vectors", "content alone"] = score(content[0], content[1], for_head > 0)
+        measures["vectors", "structure alone"] = score(structure[0], structure[1], for_head > 0)
+    for name, rows in candidate.spaces.items():
+        ends = [anchor.spaces[name], *([anchor.neighbour_means[name]] if name in anchor.neighbour_means else [])]
+        products = cosines([*ends, query.answers[name]], rows)
+        measures[name, "direct"], to_answers[name] = products[0], products[len(ends) :]
+        if name in anchor.neighbour_means:
+            measures[name, "neighbour mean to candidate"] = products[1]
+            products = cosines(ends, candidate.neighbour_means[name])
+            measures[name, "anchor to neighbour mean"], measures[name, "neighbour mean"] = products
+        if with_holders:
+            to_holders[name] = jnp.sum(tables.take(whole.spaces[name], query.holders) * anchor.spaces[name], -1)
+    return measures, to_answers, to_holders

@@ -12,11 +12,14 @@ import numpy as np
 
 from mkge_jax import parallel
 from mkge_jax.graph.facts import Facts
-from mkge_jax.reranking.answerer import VERDICT, Answerer, Ranking
-from mkge_jax.reranking.comparisons import PAIRS_AT_ONCE
-from mkge_jax.reranking.features import Features
+from mkge_jax.graph.triples import Queries
+from mkge_jax.reranking.features import Described
+from mkge_jax.reranking.index import Index
 from mkge_jax.reranking.logistic import Curve
-from mkge_jax.retrieval.candidates import Queries
+from mkge_jax.reranking.pairs import Pairs
+from mkge_jax.reranking.rerank import Ranking, judge
+from mkge_jax.reranking.shortlist import Shortlist
+from mkge_jax.reranking.stage import Reranker
 
 _CLEARLY_MORE = 1.2
 _OF_THE_ENDS = (
@@ -28,17 +31,13 @@ _OF_THE_ENDS = (
     "query: degree",
     "query: lift",
 )
-_SHARED = (
-    VERDICT,
-    "query: need",
-    "verdict: logit",
+# These lists and their order are part of the model's format. A model lacks the features that its index lacks.
+_OF_THE_LIST = (
     "vectors: score",
     "vectors: log softmax",
     *_OF_THE_ENDS,
     "query: answers for each anchor",
     "query: facts of the relation",
-)
-_OF_THE_STAGE = (
     "link: confidence",
     "mention: confidence",
     "paths: best of 2 steps",
@@ -80,13 +79,13 @@ class Directions(NamedTuple):
         return Queries(anchors, self.roles(relation)), answers
 
 
-class Grounds(NamedTuple):
+class CalibrationInputs(NamedTuple):
     """What the confidence of `n` triples rests on.
 
     Attributes:
         of_list: `[n, features]`, from their queries' rankings.
         of_pair: `[n, features]`, which need no ranking. There are none without a second stage.
-        floor: `[n]`, from `Answerer.least_confidence`.
+        floor: `[n]`, from `Pairs.least_confidence`.
     """
 
     of_list: np.ndarray
@@ -107,12 +106,12 @@ class Calibration(NamedTuple):
     curve: Curve
     screen: Screen | None = None
 
-    def __call__(self, grounds: Grounds) -> np.ndarray:
-        estimate = self.curve(grounds.of_list, grounds.relations)
+    def __call__(self, inputs: CalibrationInputs) -> np.ndarray:
+        estimate = self.curve(inputs.of_list, inputs.relations)
         if self.screen:
-            screened = self.screen.curve(grounds.of_pair, grounds.relations)
+            screened = self.screen.curve(inputs.of_pair, inputs.relations)
             estimate = np.where(screened < self.screen.bar, screened, estimate)
-        return np.maximum(estimate, grounds.floor)
+        return np.maximum(estimate, inputs.floor)
 
     def for_relations(self, facts: Facts) -> "Calibration":
         """The same for a graph that has gained relations."""
@@ -122,57 +121,60 @@ class Calibration(NamedTuple):
         return Calibration(directions, self.curve.for_relations(facts.relations), screen)
 
 
-def grounds(answerer: Answerer, ranking: Ranking, query: np.ndarray, place: np.ndarray) -> Grounds:
+def inputs_of(ranking: Ranking, query: np.ndarray, place: np.ndarray) -> CalibrationInputs:
     """For these places of a ranking's shortlists. Its queries must be those by which their triples are judged."""
-    features = ranking.features | {"best": ranking.features[VERDICT][:, :-1].max(1, keepdims=True)}
-    names = [name for name in (*_SHARED, *_OF_THE_STAGE, "best") if name in features]
-    return Grounds(
-        of_list=_inputs(features, names, query, place),
-        of_pair=_of_pair(features, query, place) if answerer.stage else np.zeros((len(query), 0), np.float32),
-        relations=ranking.shortlist.queries.roles[query] % answerer.facts.relations,
-        floor=answerer.least_confidence(ranking.shortlist, ranking.matches)[query, place],
+    features, pairs, verdict = ranking.features, ranking.pairs, ranking.log_probability
+    named = [features[name] for name in _OF_THE_LIST if name in features.declared]
+    columns = [verdict, features["query: need"], ranking.logits, *named, verdict[:, :-1].max(1, keepdims=True)]
+    return CalibrationInputs(
+        of_list=_picked(pairs, columns, query, place),
+        of_pair=_of_pair(features, query, place) if pairs.index.mined else np.zeros((len(query), 0), np.float32),
+        relations=pairs.roles[query, 0] % pairs.index.facts.relations,
+        floor=pairs.least_confidence[query, place],
     )
 
 
-def grounds_of_answers(
-    answerer: Answerer, queries: Queries, answers: np.ndarray, folds: np.ndarray | None = None
-) -> Grounds:
+def inputs_of_answers(
+    index: Index, reranker: Reranker | None, queries: Queries, answers: np.ndarray, folds: np.ndarray | None = None
+) -> CalibrationInputs:
     """For one given answer to each query of a batch."""
-    ranking = answerer.judge(queries, answers, folds)
-    return grounds(answerer, ranking, np.arange(len(answers)), np.full(len(answers), -1))
+    return inputs_of(
+        judge(index, reranker, queries, answers, folds), np.arange(len(answers)), np.full(len(answers), -1)
+    )
 
 
-def _of_pair(features: Features, query: np.ndarray, place: np.ndarray) -> np.ndarray:
-    cosines = sorted(name for name in features if name.endswith(": direct"))
-    return _inputs(features, [*_OF_THE_PAIR, *cosines], query, place)
+def _of_pair(features: Described, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+    cosines = sorted(f"{space}: direct" for space in features.pairs.index.tables.directions)
+    return _picked(features.pairs, [features[name] for name in (*_OF_THE_PAIR, *cosines)], query, place)
 
 
-def _inputs(features: Features, names: Sequence[str], query: np.ndarray, place: np.ndarray) -> np.ndarray:
-    """`[n, names + 1]`. The last says whether an end is new."""
-    columns = [*(features[name] for name in names), features["query: is new"] | features["counts: candidate is new"]]
+def _picked(pairs: Pairs, columns: Sequence[np.ndarray], query: np.ndarray, place: np.ndarray) -> np.ndarray:
+    """`[n, columns + 1]`. The last says whether an end is new."""
+    columns = [*columns, pairs.index.is_new[pairs.anchors] | pairs.index.is_new[pairs.candidates]]
     inputs = np.empty((len(query), len(columns)), np.float32)
     for number, values in enumerate(columns):
         inputs[:, number] = values[query, place if values.shape[1] > 1 else 0]
     return inputs
 
 
-def of_triples(answerer: Answerer, calibration: Calibration, facts: np.ndarray) -> np.ndarray:
+def of_triples(index: Index, reranker: Reranker | None, calibration: Calibration, facts: np.ndarray) -> np.ndarray:
     """The confidence of each triple. That of a stated one is 1, and that of an unusual loop 0."""
     queries, answers = calibration.directions.queries(facts)
-    is_stated = answerer.facts.contains(*queries, answers)
-    is_odd_loop = (queries.anchors == answers) & ~answerer.facts.usual_loops[queries.roles]
+    is_stated = index.facts.contains(*queries, answers)
+    is_odd_loop = (queries.anchors == answers) & ~index.facts.usual_loops[queries.roles]
     confidence, open_ = is_stated.astype(float), np.flatnonzero(~is_stated & ~is_odd_loop)
-    if screen := calibration.screen:
-        for rows in answerer.batches(queries.select(open_), PAIRS_AT_ONCE):
-            own = open_[rows]
-            features, floor = answerer.glance(queries.select(own), answers[own])
-            inputs = _of_pair(features, np.arange(len(own)), np.zeros(len(own), int))
-            confidence[own] = np.maximum(screen.curve(inputs, facts[own, 1]), floor)
-        open_ = open_[confidence[open_] >= screen.bar]
 
-    def judge(rows: np.ndarray) -> None:
-        own = open_[rows]
-        confidence[own] = calibration(grounds_of_answers(answerer, queries.select(own), answers[own]))
+    def screen(rows: np.ndarray) -> None:
+        assert calibration.screen
+        pairs = Pairs(index, Shortlist.unlisted(queries.select(rows), answers[rows, None]))
+        inputs = _of_pair(Described(pairs), np.arange(len(rows)), np.zeros(len(rows), int))
+        confidence[rows] = np.maximum(calibration.screen.curve(inputs, facts[rows, 1]), pairs.least_confidence[:, 0])
 
-    parallel.each(judge, answerer.batches(queries.select(open_)))
+    def in_full(rows: np.ndarray) -> None:
+        confidence[rows] = calibration(inputs_of_answers(index, reranker, queries.select(rows), answers[rows]))
+
+    if calibration.screen:
+        parallel.each(screen, [open_[rows] for rows in index.batches(queries.select(open_))])
+        open_ = open_[confidence[open_] >= calibration.screen.bar]
+    parallel.each(in_full, [open_[rows] for rows in index.batches(queries.select(open_))])
     return confidence

@@ -8,16 +8,16 @@ import functools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.backend import jax, jnp
+from mkge_jax import progress
+from mkge_jax.stage_settings import StageSettings
 
 FOLDS = 4
-HIDDEN = (64, 32)
 _BATCH, _STEPS_PER_ROUND, _HELD_BATCHES = 32, 100, 48
 _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 5, 32, 2
-_RATE, _DECAY, _AVERAGING = 5e-3, 0.1, 0.995
-_EPOCHS = 8
 
 Weights = dict[str, Any]
 """Each array has a first axis of `FOLDS`, except within the functions for one network."""
@@ -67,7 +67,7 @@ def _logits(weights: Weights, lists: Lists) -> jax.Array:
 def logits(weights: Weights, lists: Lists) -> jax.Array:
     """`[FOLDS, queries, candidates]`."""
     with jax.default_matmul_precision("highest"):
-        return jax.lax.map(lambda own: _logits(own, lists), weights)
+        return jax.lax.map(lambda of_fold: _logits(of_fold, lists), weights)
 
 
 def for_relations(weights: Weights, relations: int) -> Weights:
@@ -76,10 +76,10 @@ def for_relations(weights: Weights, relations: int) -> Weights:
     return weights | {"by_role": np.pad(weights["by_role"], ((0, 0), (0, missing), (0, 0), (0, 0)))}
 
 
-def _start(rng: np.random.Generator, lists: Lists, relations: int) -> Weights:
+def _start(rng: np.random.Generator, lists: Lists, relations: int, hidden: tuple[int, int]) -> Weights:
     """A network that gives the prior back."""
     sample = lists.features[:: max(len(lists.prior) // 2000, 1)][lists.listed[:: max(len(lists.prior) // 2000, 1)]]
-    width, (first, second) = sample.shape[1], HIDDEN
+    width, (first, second) = sample.shape[1], hidden
     spread = sample.std(0, dtype=np.float64)
     weights = {
         "centre": sample.mean(0, dtype=np.float64),
@@ -104,18 +104,21 @@ def _losses(weights: Weights, lists: Lists, examples: Examples) -> jax.Array:
     return jax.nn.logsumexp(jnp.where(examples.rivals, scores, -1e9), axis=1) - right
 
 
-def _optimizer() -> Any:
-    import optax
+def _optimizer(settings: StageSettings) -> Any:
+    import optax  # Answering does not need it, and it is slow to import.
 
     def decays(weights: Weights) -> dict[str, bool]:
         return {name: name not in ("centre", "scale") for name in weights}
 
-    return optax.chain(optax.clip_by_global_norm(2.0), optax.adamw(_RATE, weight_decay=_DECAY, mask=decays))
+    return optax.chain(
+        optax.clip_by_global_norm(2.0),
+        optax.adamw(settings.learning_rate, weight_decay=settings.weight_decay, mask=decays),
+    )
 
 
-@functools.partial(jax.jit, donate_argnums=0)
+@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _round(
-    state: tuple, lists: Lists, examples: Examples, batches: jax.Array, held: jax.Array
+    settings: StageSettings, state: tuple, lists: Lists, examples: Examples, batches: jax.Array, held: jax.Array
 ) -> tuple[tuple, jax.Array]:
     """Trains on `[steps, batch]` examples, and gives the averaged weights' loss on the `held` ones."""
 
@@ -124,40 +127,44 @@ def _round(
 
     def step(state: tuple, rows: jax.Array) -> tuple[tuple, None]:
         weights, moments, average = state
-        change, moments = _optimizer().update(jax.grad(loss)(weights, rows), moments, weights)
+        change, moments = _optimizer(settings).update(jax.grad(loss)(weights, rows), moments, weights)
         weights = jax.tree.map(jnp.add, weights, change)
-        average = jax.tree.map(lambda old, new: old + (1 - _AVERAGING) * (new - old), average, weights)
+        average = jax.tree.map(lambda old, new: old + (1 - settings.averaging) * (new - old), average, weights)
         return (weights, moments, average), None
 
     state, _ = jax.lax.scan(step, state, batches)
     return state, jax.lax.map(functools.partial(loss, state[2]), held).mean()
 
 
-def fit(lists: Lists, examples: Examples, is_rehearsed: np.ndarray, relations: int, seed: int) -> list[Weights]:
-    """Networks for the examples that are not rehearsed. If some are, also those networks trained further on all."""
+def fit(
+    lists: Lists, examples: Examples, is_simulated: np.ndarray, relations: int, settings: StageSettings, seed: int
+) -> list[Weights]:
+    """Networks for the examples that are not simulated. If some are, also those networks trained further on all."""
     rng, on_device = np.random.default_rng(seed), jax.device_put((lists, examples))
-    held_batches = min(-(-np.sum(~is_rehearsed) // (FOLDS * _BATCH)), _HELD_BATCHES)
+    held_batches = min(-(-np.sum(~is_simulated) // (FOLDS * _BATCH)), _HELD_BATCHES)
 
     def rounds_of(start: Weights, fold: int, used: np.ndarray, rounds: int) -> Iterator[tuple[Weights, float]]:
         """After each round, the averaged weights and their loss on the network's own fold."""
-        fitted, held = (np.flatnonzero(used & own) for own in (examples.fold != fold, examples.fold == fold))
+        fitted, held = (np.flatnonzero(used & part) for part in (examples.fold != fold, examples.fold == fold))
         held = np.resize(rng.permutation(held), (held_batches, _BATCH))
         draws = rounds * _STEPS_PER_ROUND * _BATCH
         order = np.concatenate([rng.permutation(fitted) for _ in range(-(-draws // len(fitted)))])[:draws]
-        state = jax.tree.map(jnp.array, (start, _optimizer().init(start), start))
+        state = jax.tree.map(jnp.array, (start, _optimizer(settings).init(start), start))
         for batches in order.reshape(rounds, _STEPS_PER_ROUND, _BATCH):
-            state, loss = _round(state, *on_device, batches, held)
+            state, loss = _round(settings, state, *on_device, batches, held)
             yield jax.tree.map(np.array, state[2]), float(loss)
 
     def trained(starts: list[Weights], used: np.ndarray, most_rounds: int) -> list[Weights]:
-        rounds = _EPOCHS * used.sum() * (FOLDS - 1) // (FOLDS * _BATCH * _STEPS_PER_ROUND)
+        rounds = settings.epochs * used.sum() * (FOLDS - 1) // (FOLDS * _BATCH * _STEPS_PER_ROUND)
         rounds = int(np.clip(rounds, _LEAST_ROUNDS, most_rounds))
         runs = [rounds_of(start, fold, used, rounds) for fold, start in enumerate(starts)]
-        return stopped_early(zip(*runs, strict=True))
+        return stopped_early(progress.counted("Fitting the ranker", zip(*runs, strict=True), rounds, "round"))
 
-    sets = [trained([_start(rng, lists, relations) for _ in range(FOLDS)], ~is_rehearsed, _MOST_ROUNDS)]
-    if is_rehearsed.any():
-        sets.append(trained(sets[0], np.ones(len(is_rehearsed), bool), _LEAST_ROUNDS))
+    sets = [
+        trained([_start(rng, lists, relations, settings.hidden) for _ in range(FOLDS)], ~is_simulated, _MOST_ROUNDS)
+    ]
+    if is_simulated.any():
+        sets.append(trained(sets[0], np.ones(len(is_simulated), bool), _LEAST_ROUNDS))
     return [jax.tree.map(lambda *arrays: np.stack(arrays), *networks) for networks in sets]
 
 
@@ -169,7 +176,7 @@ def stopped_early(rounds: Iterable[Sequence[tuple[Weights, float]]]) -> list[Wei
     best, least, stale = [dict[str, Any]()] * FOLDS, np.full(FOLDS, np.inf), np.zeros(FOLDS, int)
     for results in rounds:
         for fold in np.flatnonzero(stale < _PATIENCE).tolist():
-            loss = sum(own for other, (_, own) in enumerate(results) if other != fold)
+            loss = sum(its_loss for other, (_, its_loss) in enumerate(results) if other != fold)
             stale[fold] += 1
             if loss < least[fold]:
                 best[fold], least[fold], stale[fold] = results[fold][0], loss, 0

@@ -9,7 +9,6 @@ import numpy as np
 
 from mkge_jax.graph import sums, triples
 from mkge_jax.graph.facts import Facts
-from mkge_jax.retrieval.candidates import top
 
 PAIRS = 10
 _TRIED_OWN, _TRIED_AROUND = 24, 36
@@ -87,7 +86,7 @@ def _telling_pairs(heads: np.ndarray, tails: np.ndarray, rng: np.random.Generato
     is_alike = ~is_own & (first_end % own == second_end % own)
     commonest = np.concatenate(
         [
-            top(np.where(kept, both, -np.inf).ravel(), count)
+            triples.top(np.where(kept, both, -np.inf).ravel(), count)
             for kept, count in ((is_own, _TRIED_OWN), (is_alike, _TRIED_AROUND))
         ]
     )

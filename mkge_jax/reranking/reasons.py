@@ -9,16 +9,18 @@ from collections.abc import Sequence
 import numpy as np
 
 from mkge_jax.graph.graph import Graph
-from mkge_jax.reranking import features as pair
-from mkge_jax.reranking.answerer import RULE_WEIGHT, Answerer, Ranking
-from mkge_jax.retrieval.candidates import Queries
+from mkge_jax.graph.triples import Queries
+from mkge_jax.reranking import comparisons, rerank
+from mkge_jax.reranking.index import Index
+from mkge_jax.reranking.rerank import Ranking
+from mkge_jax.reranking.shortlist import Shortlist
+from mkge_jax.reranking.stage import Reranker
 from mkge_jax.rules import mentions
 from mkge_jax.rules.links import type_of
-from mkge_jax.rules.one_step import worth
+from mkge_jax.rules.one_step import confidence_to_score
 
 _LEAST_EFFECT, _PATHS_SHOWN, _REASONS_SHOWN = 0.1, 2, 5
 _LEAST_CONFIDENCE = 0.01
-_RULE_GROUPS = ("link", "mention", "paths")
 _SPACES = {"fused": "overall", "text": "in text", "image": "in pictures"}
 _MENTIONS = {
     mentions.SAME_NAME: "{} shares a name with {}",
@@ -53,61 +55,56 @@ class Wording:
         )
 
 
-def explain(answerer: Answerer, wording: Wording, queries: Queries, answers: np.ndarray) -> list[tuple[str, ...]]:
+def explain(
+    index: Index, reranker: Reranker | None, wording: Wording, queries: Queries, answers: np.ndarray
+) -> list[tuple[str, ...]]:
     reasons: list[tuple[str, ...]] = [()] * len(answers)
-    for rows in answerer.batches(queries):
-        ranking = answerer.judge(queries.select(rows), answers[rows])
-        effects = _effects(answerer, ranking)
+    for rows in index.batches(queries):
+        ranking = rerank.judge(index, reranker, queries.select(rows), answers[rows])
+        effects = _effects(reranker, ranking)
         for query, row in enumerate(rows):
-            reasons[row] = _Case(answerer, wording, ranking, query).reasons(
-                {group: own[query] for group, own in effects.items()}
-            )
+            of_query = {group: effect[query] for group, effect in effects.items()}
+            reasons[row] = _Case(wording, ranking, query).reasons(of_query)
     return reasons
 
 
-def _effects(answerer: Answerer, ranking: Ranking) -> dict[str, np.ndarray]:
+def _effects(reranker: Reranker | None, ranking: Ranking) -> dict[str, np.ndarray]:
     """For each group of features, `[queries]`: how much it adds to the logit of the candidate asked about."""
-    features, stage, shortlist = ranking.features, answerer.stage, ranking.shortlist
-    score = features["vectors: score"]
-    by_prior = {"vectors": score[:, -1] - np.median(score[:, :-1], axis=1)}
-    if ranking.matches is not None:
-        by_prior |= {group: np.zeros(len(score)) for group in _RULE_GROUPS}
-        matches = ranking.matches
-        own = np.flatnonzero(matches.candidate == shortlist.candidates[matches.query, -1])
-        for row in own:
-            group = "link" if type_of(matches.kind[row]) < answerer.facts.roles else "mention"
-            weight = RULE_WEIGHT * worth(matches.confidence[row]) if stage else matches.bonus[row]
-            by_prior[group][matches.query[row]] = max(by_prior[group][matches.query[row]], weight)
-        for name in [name for name in features if name.startswith("paths: summed of")]:
-            by_prior["paths"] = np.maximum(by_prior["paths"], RULE_WEIGHT * features[name][:, -1])
-    if not (stage and stage.networks):
+    features, pairs, index = ranking.features, ranking.pairs, ranking.pairs.index
+    by_prior = {"vectors": pairs.score[:, -1] - np.median(pairs.score[:, :-1], axis=1)}
+    if index.evidence:
+        cells, matches, sort, _ = pairs.links
+        bonus = index.settings.rule_weight * confidence_to_score(matches.confidence) if index.mined else matches.bonus
+        by_prior |= {"link": cells.max(bonus * (sort < 0))[:, -1], "mention": cells.max(bonus * (sort >= 0))[:, -1]}
+    if pairs.walked:
+        support = np.max([*pairs.path_support.values()], axis=0)[:, -1]
+        by_prior["paths"] = index.settings.rule_weight * confidence_to_score(support)
+    if not reranker:
         return by_prior
-    lists = answerer.lists(ranking, stage.features)
-    group_of = np.array([name.split(":")[0] for name in stage.features])
+    lists = rerank.lists(features, reranker.features)
+    group_of = np.array([features.declared[name].group for name in reranker.features])
     usual, effects = np.median(lists.features[:, :-1], axis=1), {}
-    whole = answerer.logits(shortlist, lists)[:, -1]
+    whole = rerank.by_networks(reranker, pairs, lists)[:, -1]
     for group in sorted(set(group_of) - {"prior", "query"}):
         without = lists._replace(features=lists.features.copy(), prior=lists.prior.copy())
         without.features[:, -1, group_of == group] = usual[:, group_of == group]
         without.prior[:, -1] -= by_prior.get(group, 0)
-        effects[group] = whole - answerer.logits(shortlist, without)[:, -1]
+        effects[group] = whole - rerank.by_networks(reranker, pairs, without)[:, -1]
     # A likely rule that validation has no example of counts whatever the networks make of it.
-    effects["link"] = np.where(
-        answerer.least_confidence(shortlist, ranking.matches)[:, -1] > 0, np.inf, effects["link"]
-    )
+    effects["link"] = np.where(pairs.least_confidence[:, -1] > 0, np.inf, effects["link"])
     return effects
 
 
 class _Case:
     """One query of a ranking, and the candidate asked about."""
 
-    def __init__(self, answerer: Answerer, wording: Wording, ranking: Ranking, query: int):
-        self._answerer, self._wording, self._ranking, self._query = answerer, wording, ranking, query
+    def __init__(self, wording: Wording, ranking: Ranking, query: int):
+        self._index, self._wording, self._ranking, self._query = ranking.pairs.index, wording, ranking, query
         self._anchor, self._role = (int(array[query]) for array in ranking.shortlist.queries)
         self._answer = int(ranking.shortlist.candidates[query, -1])
 
     def reasons(self, effects: dict[str, float]) -> tuple[str, ...]:
-        if self._answerer.facts.contains(np.array([self._anchor]), np.array([self._role]), np.array([self._answer]))[0]:
+        if self._index.facts.contains(np.array([self._anchor]), np.array([self._role]), np.array([self._answer]))[0]:
             return ("The data states it.",)
         groups = sorted(
             (group for group in effects if effects[group] > _LEAST_EFFECT), key=lambda group: -effects[group]
@@ -120,7 +117,7 @@ class _Case:
 
     def _sentences(self, group: str) -> list[str]:
         answer, relation = self._wording.entity(self._answer), self._wording.relation(self._role)
-        end = "tail" if self._role < self._answerer.facts.relations else "head"
+        end = "tail" if self._role < self._index.facts.relations else "head"
         if group in ("link", "mention"):
             return self._links(of_triples=group == "link")
         if group == "paths":
@@ -148,53 +145,47 @@ class _Case:
         return self._likeness(group)
 
     def _links(self, of_triples: bool) -> list[str]:
-        matches = self._ranking.matches
-        assert matches is not None
-        is_triple = type_of(matches.kind) < self._answerer.facts.roles
-        rows = np.flatnonzero(
-            (matches.query == self._query)
-            & (matches.candidate == self._answer)
-            & (is_triple == of_triples)
-            & (matches.rule >= 0)
-        )
-        rows = rows[matches.confidence[rows] >= _LEAST_CONFIDENCE]
+        cells, matches, sort, _ = self._ranking.pairs.links
+        is_asked = cells.cell == (self._query + 1) * cells.shape[1] - 1
+        rows = np.flatnonzero(is_asked & ((sort < 0) == of_triples) & (matches.confidence >= _LEAST_CONFIDENCE))
         if not len(rows):
             return []
         best = rows[np.argmax(matches.confidence[rows])]
-        link = self._wording.link(self._anchor, int(type_of(matches.kind[best])), self._answer)
+        link = self._wording.link(self._anchor, int(type_of(matches.link_class[best])), self._answer)
         return [f"{'Rule' if of_triples else 'Mention'} ({matches.confidence[best]:.0%}): {link}."]
 
     def _paths(self) -> list[str]:
-        assert self._answerer.stage
+        assert self._index.mined
         best_by_rule: dict[int, tuple[float, float, list[int]]] = {}
-        for paths in self._ranking.walked:
+        for paths in self._ranking.pairs.walked:
             for row in np.flatnonzero(
                 (paths.query == self._query) & (paths.end == self._answer) & (paths.confidence >= _LEAST_CONFIDENCE)
             ):
-                found = float(paths.confidence[row]), float(paths.weight[row]), [int(own[row]) for own in paths.visited]
+                found = float(paths.confidence[row]), float(paths.weight[row]), [int(ids[row]) for ids in paths.visited]
                 best_by_rule[int(paths.body[row])] = max(found, best_by_rule.get(int(paths.body[row]), found))
         sentences = []
         for body in sorted(best_by_rule, key=best_by_rule.__getitem__, reverse=True)[:_PATHS_SHOWN]:
             confidence, _, visited = best_by_rule[body]
-            steps = map(self._wording.link, visited, self._answerer.stage.paths.spelled(body)[1:], visited[1:])
+            steps = map(self._wording.link, visited, self._index.mined.paths.spelled(body)[1:], visited[1:])
             sentences.append(f"Path ({confidence:.0%}): {', and '.join(steps)}.")
         return sentences
 
     def _likeness(self, space: str) -> list[str]:
         """The closest comparison that was made: with a holder, with a known answer, or between the two ends."""
-        anchors, candidates, *_ = self._answerer.knowledge.spaces[space]
-        wording, anchor, answer = self._wording, self._anchor, self._answer
-        alone = pair.Shortlist(
-            Queries(np.array([anchor]), np.array([self._role])), np.array([[answer]]), np.ones((1, 1), bool)
+        index, wording, anchor, answer = self._index, self._wording, self._anchor, self._answer
+        anchors, candidates = index.tables.directions[space], index.candidate_table(space)
+        alone = Shortlist.unlisted(Queries(np.array([anchor]), np.array([self._role])), np.array([[answer]]))
+        holders, answers = (
+            ids[ids >= 0].tolist() for ids in comparisons.peers(alone, index.facts, index.settings.peers)
         )
-        holders, answers = (own[own >= 0].tolist() for own in pair.peers(alone, self._answerer.facts))
         compared = [(anchors[anchor] @ candidates[answer], anchor, answer, "")]
         compared += [
-            (anchors[anchor] @ candidates[own], anchor, own, wording.link(own, self._role, answer)) for own in holders
+            (anchors[anchor] @ candidates[peer], anchor, peer, wording.link(peer, self._role, answer))
+            for peer in holders
         ]
         compared += [
-            (candidates[answer] @ candidates[own], answer, own, wording.link(anchor, self._role, own))
-            for own in answers
+            (candidates[answer] @ candidates[peer], answer, peer, wording.link(anchor, self._role, peer))
+            for peer in answers
         ]
         cosine, first, second, fact = max(compared)
         if cosine <= 0:
@@ -203,12 +194,8 @@ class _Case:
         return [f"Likeness ({cosine:.2f}): {alike}{f', and {fact}' if fact else ''}."]
 
     def _numbers(self) -> list[str]:
-        stage, numbers, relations = (
-            self._answerer.stage,
-            self._answerer.numbers,
-            self._answerer.facts.relations,
-        )
-        assert stage and stage.differences
+        stage, numbers, relations = self._index.mined, self._index.numbers, self._index.facts.relations
+        assert stage and stage.differences and numbers is not None
         head, tail = (self._anchor, self._answer) if self._role < relations else (self._answer, self._anchor)
         relation = self._role % relations
         odds = stage.differences.odds(numbers, np.array(head), np.array(relation), np.array(tail))

@@ -6,17 +6,20 @@ any answer, and new facts count at once.
 """
 
 import functools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.graph import sums, triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.reranking import likeness
-from mkge_jax.reranking.features import Features, Shortlist
+from mkge_jax.reranking.shortlist import Shortlist
+from mkge_jax.stage_settings import DEFAULT, StageSettings
 
-_PENALTY, _SAMPLE, _MOST_HOLDERS, _WIDEST = 0.3, 20_000, 512, 768
+_SAMPLE = 20_000
 
 
 class Ridge(NamedTuple):
@@ -26,21 +29,34 @@ class Ridge(NamedTuple):
     axes: np.ndarray
 
     @classmethod
-    def of(cls, vectors: Inputs, trained: np.ndarray) -> "Ridge":
+    def of(cls, vectors: Inputs, trained: np.ndarray, settings: StageSettings = DEFAULT) -> "Ridge":
         entities = np.flatnonzero(vectors.present & trained)
         sample = vectors.values[entities[:: -(-len(entities) // _SAMPLE)]].astype(np.float32)
         centre = sample.mean(0)
         centred = likeness.unit(sample - centre)
         moments = (centred.T @ centred).astype(np.float64) * (len(entities) / len(sample))
         spreads, axes = np.linalg.eigh(moments)
-        return cls(centre, (axes / np.sqrt(spreads + _PENALTY))[:, -_WIDEST:].astype(np.float32, order="C"))
+        return cls(
+            centre,
+            (axes / np.sqrt(spreads + settings.ridge_penalty))[:, -settings.ridge_width :].astype(
+                np.float32, order="C"
+            ),
+        )
+
+
+def of_modalities(likenesses: Mapping[str, Inputs], trained: np.ndarray, settings: StageSettings) -> dict[str, Ridge]:
+    return {
+        name: Ridge.of(vectors, trained, settings)
+        for name, vectors in likenesses.items()
+        if name != FUSED and (vectors.present & trained).any()
+    }
 
 
 class Classifier:
     """A `Ridge` with the vectors and the stated facts that it is applied to."""
 
-    def __init__(self, ridge: Ridge, vectors: Inputs, facts: Facts):
-        self._ridge, self._vectors, self._facts = ridge, vectors, facts
+    def __init__(self, ridge: Ridge, vectors: Inputs, facts: Facts, most_holders: int = DEFAULT.ridge_holders):
+        self._ridge, self._vectors, self._facts, self._most_holders = ridge, vectors, facts, most_holders
         self._is_new = (facts.degree == 0) & vectors.present
         self._new = np.flatnonzero(self._is_new)
 
@@ -57,14 +73,16 @@ class Classifier:
         facts = self._facts
         keys, class_of = triples.numbered(facts.key(answers, facts.opposite(roles)))
         holders = facts.answers(*np.divmod(keys, facts.roles))
-        owner, _, holder = holders.spread(_MOST_HOLDERS)
+        owner, _, holder = holders.spread(self._most_holders)
         distinct, column = triples.numbered(holder)
-        weights = np.maximum(holders.count[owner] / _MOST_HOLDERS, 1, dtype=np.float32) * self._vectors.present[holder]
+        weights = (
+            np.maximum(holders.count[owner] / self._most_holders, 1, dtype=np.float32) * self._vectors.present[holder]
+        )
         summed = sums.by_owner(self._rows(distinct), owner, column, weights, len(keys))
         return np.vecdot(self._whitened[self._new.searchsorted(new)], summed[class_of])
 
-    def features(self, name: str, shortlist: Shortlist) -> Features:
-        """They are 0 for a pair that has no new entity with such vectors."""
+    def of_pairs(self, shortlist: Shortlist) -> np.ndarray:
+        """`predictions` for `[queries, places]`, with 0 for a pair that has no new entity with such vectors."""
         (anchors, roles), candidates = shortlist.queries, shortlist.candidates
         anchor_is_new, is_new = self._is_new[anchors, None], self._is_new[candidates]
         values, (query, place) = np.zeros(candidates.shape, np.float32), np.nonzero(anchor_is_new != is_new)
@@ -72,4 +90,4 @@ class Classifier:
             forward = anchors[query], roles[query], candidates[query, place]
             backward = forward[2], self._facts.opposite(roles[query]), forward[0]
             values[query, place] = self.predictions(*np.where(is_new[query, place], backward, forward))
-        return {f"{name}: ridge": values.clip(-1, 2), f"{name}: log ridge": np.log1p(np.maximum(values, 0) / 0.02)}
+        return values

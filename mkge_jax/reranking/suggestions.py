@@ -3,18 +3,20 @@
 It counts the suggestions of all queries, also of the many that have no hidden answer.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from mkge_jax import parallel
 from mkge_jax.graph.facts import Facts
-from mkge_jax.graph.triples import occurring
-from mkge_jax.reranking import confidence
-from mkge_jax.reranking.answerer import VERDICT, Answerer
-from mkge_jax.reranking.confidence import Directions, Grounds
-from mkge_jax.retrieval.candidates import Queries
+from mkge_jax.graph.triples import Queries, occurring
+from mkge_jax.reranking import confidence, retrieve
+from mkge_jax.reranking.confidence import CalibrationInputs, Directions
+from mkge_jax.reranking.held_out import HeldOutSet, fold_of
+from mkge_jax.reranking.index import Index
+from mkge_jax.reranking.rerank import judge
+from mkge_jax.reranking.stage import Reranker
 
 _ANSWERED, _LEAST_UNANSWERED, _SCREENED = 5000, 600, 8
 _MOST_UNANSWERED, _AFFORDABLE_SCORES = (6000, 16_000), 240_000_000
@@ -29,26 +31,23 @@ class Suggestions(NamedTuple):
     `unlabelled` is as in `logistic.Sample`.
     """
 
-    grounds: Grounds
+    inputs: CalibrationInputs
     is_fact: np.ndarray
     weight: np.ndarray
     unlabelled: np.ndarray
 
 
 def draw(
-    answerer: Answerer,
-    directions: Directions,
-    hidden: np.ndarray,
-    known: Facts,
-    folds_of: Callable[[Queries], np.ndarray | None] = lambda queries: None,
-    unlabelled: float = 0.0,
+    held_out: HeldOutSet, reranker: Reranker | None, directions: Directions, was_fitted_on: bool = False
 ) -> Suggestions:
-    """Suggestions to count against the `hidden` triples.
+    """Suggestions to count against the hidden triples.
 
-    Those that are other `known` facts are left out, and so are those about entities that the split cannot test.
+    Those that are other known facts are left out, and so are those about entities that the split cannot test.
     If each hidden triple has an end without stated facts, so must each suggestion.
+    With `was_fitted_on`, a query is ranked by a network that has not seen its first hidden answer.
     """
-    is_tested, is_new = answerer.is_tested_by(hidden), answerer.is_new
+    index, hidden, known, unlabelled = held_out
+    is_tested, is_new = held_out.tested_entities(), index.is_new
     only_new = is_new[hidden[:, ::2]].any(1).all()
     if only_new:  # Such a split is about its own new entities, and not about any others that the graph has.
         is_tested = ~is_new | occurring(hidden, known.entities)
@@ -59,11 +58,12 @@ def draw(
     most = _UNANSWERED_OF_NEWCOMERS if only_new else min(needed, affordable)
     # New entities are few, and each is a likely anchor of many queries.
     emphasis = np.where(is_new, _NEWCOMER_EMPHASIS, 0.2 if only_new else 1) * is_tested
-    queries, query_weight = _sample(answerer, directions, answers, emphasis, most)
+    queries, query_weight = _sample(index, directions, answers, emphasis, most)
 
     def of_batch(rows: np.ndarray) -> Suggestions:
         batch = queries.select(rows)
-        ranking = answerer.judge(batch, folds=folds_of(batch))
+        first_answers = np.stack([*batch, answers.answer[answers.answers(*batch).start]], axis=1)
+        ranking = judge(index, reranker, batch, folds=fold_of(first_answers) if was_fitted_on else None)
         shortlist = ranking.shortlist
         asked = batch.anchors[:, None], batch.roles[:, None], shortlist.candidates
         is_fact = answers.contains(*asked)
@@ -71,19 +71,19 @@ def draw(
         is_suggestion &= is_tested[batch.anchors, None] & is_tested[shortlist.candidates]
         if only_new:
             is_suggestion &= is_new[batch.anchors, None] | is_new[shortlist.candidates]
-        order = np.argsort(-np.where(shortlist.listed, ranking.features[VERDICT], -np.inf), axis=1, kind="stable")
+        order = np.argsort(-np.where(shortlist.listed, ranking.log_probability, -np.inf), axis=1, kind="stable")
         rank = np.argsort(order, axis=1)
-        is_sure = is_fact | (rank < _TOP) | (ranking.features[VERDICT] > _PROBABLE)
+        is_sure = is_fact | (rank < _TOP) | (ranking.log_probability > _PROBABLE)
         query, place = np.nonzero(is_suggestion & (is_sure | ((rank + rows[:, None]) % _STRIDE == 0)))
         weight = query_weight[rows[query]] * np.where(is_sure[query, place], 1, _STRIDE)
-        grounds = confidence.grounds(answerer, ranking, query, place)
-        return Suggestions(grounds, is_fact[query, place], weight, np.full(len(query), unlabelled))
+        inputs = confidence.inputs_of(ranking, query, place)
+        return Suggestions(inputs, is_fact[query, place], weight, np.full(len(query), unlabelled))
 
-    return parallel.joined(parallel.ordered(of_batch, answerer.batches(queries)))
+    return parallel.joined(parallel.shared_out("Sampling suggestions", of_batch, index.batches(queries)))
 
 
 def _sample(
-    answerer: Answerer, directions: Directions, hidden: Facts, emphasis: np.ndarray, most: int
+    index: Index, directions: Directions, hidden: Facts, emphasis: np.ndarray, most: int
 ) -> tuple[Queries, np.ndarray]:
     """Queries, and for how many each stands. Those without a hidden answer are drawn by how promising they look."""
     rng = np.random.default_rng(0)
@@ -94,9 +94,8 @@ def _sample(
     def needs() -> Iterator[tuple[int, np.ndarray]]:
         for role in roles.tolist():
             # Where few entities are most of the answers, a suggestion can be sure however unlikely the query.
-            shares = answerer.affinities.of(int(hidden.opposite(role))).answers / (answerer.facts.counts[role] + 1)
-            need = answerer.affinities.of(role).need + 1e-4
-            yield role, emphasis * np.sqrt(need * (shares.max() + 0.02))
+            share = index.facts.answer_counts(int(hidden.opposite(role))).max() / (index.facts.counts[role] + 1)
+            yield role, emphasis * np.sqrt((index.affinities.needs(role) + 1e-4) * (share + 0.02))
 
     total = sum(float(need.sum()) for _, need in needs())
     drawn = []
@@ -107,7 +106,7 @@ def _sample(
     anchors, drawn_roles, chance = map(np.concatenate, zip(*drawn, strict=True))
     is_open = hidden.answers(anchors, drawn_roles).count == 0
     screened, chance = Queries(anchors, drawn_roles).select(is_open), chance[is_open]
-    interest = answerer.promise(screened, longest=2)
+    interest = retrieve.promise(index, screened, longest=2)
     second_chance = np.minimum(interest * wanted / max(interest.sum(), 1e-9), 1)
     kept = rng.random(len(chance)) < second_chance
 

@@ -1,6 +1,6 @@
 """L1 ranking by a Pallas kernel for GPUs, which counts rivals without storing their scores.
 
-It uses the Mosaic GPU back end. `interpret=True` runs the same body anywhere, slowly.
+It uses the Mosaic GPU back end. The method `interpret` runs the same body anywhere, slowly.
 """
 
 import functools
@@ -14,9 +14,10 @@ from jax.experimental.pallas import mosaic_gpu
 
 from mkge_jax import sharding
 from mkge_jax.embedding import similarity
-from mkge_jax.embedding.scorer import Scorer
-from mkge_jax.retrieval import counting
-from mkge_jax.retrieval.counting import Layout
+from mkge_jax.embedding.scorer import Scorer, Views
+from mkge_jax.retrieval import scan, tables
+from mkge_jax.retrieval.scan import Adjustments, Batch, Counts, half_places
+from mkge_jax.retrieval.tables import Blocks
 
 _QUERY_TILE, _ENTITY_TILE, _UNROLL = 16, 512, 8
 
@@ -36,29 +37,23 @@ def _stack(parts: list[jax.Array], tile: int) -> jax.Array:
     return jnp.pad(stacked, padding)
 
 
-def _operands(
-    scorer: Scorer, tiles: jax.Array, relations: Any, anchors: jax.Array, queries: counting.Queries
-) -> Operands:
-    vectors, relation = counting.query_vectors(scorer, anchors, relations, queries)
-    columns = tiles.transpose(1, 2, 0, 3).reshape(*tiles.shape[1:3], -1)  # [views, d, entities]
-    candidates = counting.candidate_vectors(scorer, columns, relation)
-    place = scorer.views.index
-    return Operands(
-        _stack([term.weight * vectors[place(term.head)].T for term in scorer.terms], _QUERY_TILE),
-        _stack([term.weight * candidates[place(term.tail)] for term in scorer.terms], _ENTITY_TILE),
+def _operands(scorer: Scorer, views: Views, relations: Any, batch: Batch) -> Operands:
+    vectors, relation = scan.query_vectors(scorer, relations, batch)
+    candidates = scorer.candidates({view: table.T for view, table in views.items()}, relation)
+    operands = Operands(
+        _stack([term.weight * vectors[term.head].T for term in scorer.terms], _QUERY_TILE),
+        _stack([term.weight * candidates[term.tail] for term in scorer.terms], _ENTITY_TILE),
     )
+    return jax.lax.optimization_barrier(operands)  # All that reads them must read the same numbers.
 
 
-def _report(layout: Layout, operands: Operands, query: jax.Array, entity: jax.Array) -> jax.Array:
-    """The scores of listed pairs. It adds in the kernel's order, so the two agree to the last bit."""
+def _pair_scores(operands: Operands, query: jax.Array, row: jax.Array) -> jax.Array:
+    """It adds in the kernel's order, so the two agree to the last bit."""
 
-    def read(row: jax.Array) -> jax.Array:
-        def add(total: jax.Array, dimension: Operands) -> tuple[jax.Array, None]:
-            return total + jnp.abs(dimension.queries[query] - dimension.entities.at[row].get(mode="clip")), None
+    def add(total: jax.Array, dimension: Operands) -> tuple[jax.Array, None]:
+        return total + jnp.abs(dimension.queries[query] - dimension.entities.at[row].get(mode="clip")), None
 
-        return -jax.lax.scan(add, jnp.zeros(len(query)), operands, unroll=_UNROLL)[0]
-
-    return layout.fetch(entity, read)
+    return -jax.lax.scan(add, jnp.zeros(len(query)), operands, unroll=_UNROLL)[0]
 
 
 def _kernel(
@@ -90,47 +85,54 @@ def _kernel(
     is_real = real[columns]
     for q, distance in enumerate(distances):
         # A distance is a negated score, so the two trade places.
-        counts[tile, first + q] = jnp.sum(counting.half_places(limits[first + q], distance) * is_real)
+        counts[tile, first + q] = jnp.sum(half_places(limits[first + q], distance) * is_real)
 
 
-def _count(
-    layout: Layout, interpret: bool, operands: Operands, answer: jax.Array, bonus: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    answer_scores = _report(layout, operands, jnp.arange(len(answer)), answer)
+def _rivals(method: str, operands: Operands, thresholds: jax.Array, is_real: jax.Array) -> jax.Array:
+    """Each query's `half_places` among this device's entities, before any adjustment."""
     queries, entities = operands.queries.shape[1], operands.entities.shape[1]
+    if method == "reference":  # It adds the same numbers in the same order, so it must give the same counts.
+
+        def of_tile(tile: tuple[jax.Array, jax.Array]) -> jax.Array:
+            scores = similarity.crossed("l1", operands.queries.T, tile[0].T)
+            return jnp.sum(half_places(scores, thresholds[:, None]) * tile[1], axis=1)
+
+        tiles = jax.tree.map(lambda x: x.reshape(-1, _ENTITY_TILE, *x.shape[1:]), (operands.entities.T, is_real))
+        return jax.lax.map(of_tile, tiles).sum(0)
     result = jax.ShapeDtypeStruct((entities // _ENTITY_TILE, queries), jnp.int32)
     names, grid = ("queries", "entities"), (queries // _QUERY_TILE, entities // _ENTITY_TILE)
-    if interpret:
+    if method == "interpret":
         call = pl.pallas_call(functools.partial(_kernel, pl.program_id), result, grid=grid, interpret=True)
     else:
         body = functools.partial(_kernel, lambda axis: jax.lax.axis_index(names[axis]))
         # Warpgroup semantics, the default since JAX 0.11, take far longer to lower.
         lanes = mosaic_gpu.CompilerParams(lowering_semantics=mosaic_gpu.LoweringSemantics.Lane)
         call = mosaic_gpu.kernel(body, out_type=result, grid=grid, grid_names=names, compiler_params=lanes)
-    limits = jnp.pad(-(answer_scores + bonus), (0, queries - len(answer)))
-    is_real = jnp.pad(layout.is_real().astype(jnp.int32), (0, entities - layout.rows))
-    by_tile = call(*operands, limits, is_real)
-    return sharding.total(by_tile.sum(0)[: len(answer)]), answer_scores
+    return call(*operands, -thresholds, is_real.astype(jnp.int32)).sum(0)
 
 
-def programs(scorer: Scorer, layout: Layout, interpret: bool = False) -> counting.Programs:
-    """The kernel's path, whose `score` only prepares the `Operands`."""
-    return counting.Programs(
-        score=counting.on_each_device(_operands, layout.mesh, sharding.ROWS, scorer),
-        count=counting.on_each_device(_count, layout.mesh, sharding.WHOLE, layout, interpret),
-        report=counting.on_each_device(_report, layout.mesh, sharding.WHOLE, layout),
-    )
+def _count(
+    scorer: Scorer, blocks: Blocks, method: str, entities: scan.Entities, relations: Any, batch: Batch
+) -> tuple[Counts, None]:
+    operands, rows = _operands(scorer, entities.views, relations, batch), tables.row_count(entities.views)
+    size, first, row = operands.queries.shape[1], sharding.first_row(rows), jnp.arange(operands.entities.shape[1])
+    answers, bonus = (sharding.pad_rows(array[:size], size) for array in (batch.asked.entity, batch.asked.bonus))
+    held = sharding.own_index(answers, rows)
+    thresholds = tables.from_holder(_pair_scores(operands, jnp.arange(size), held), held < rows) + bonus
+    plain = _rivals(method, operands, thresholds, (row < rows) & (first + row < blocks.entities))
+
+    def correct(counts: tuple[jax.Array, jax.Array], pairs: Adjustments) -> tuple[jax.Array, jax.Array]:
+        scores, is_real = _pair_scores(operands, pairs.query, pairs.entity - first), pairs.entity != scan.NO_ENTITY
+        before, after = (half_places(x, thresholds[pairs.query]) * is_real for x in (scores, scores + pairs.bonus))
+        raw, filtered = counts
+        return raw.at[pairs.query].add(after - before), filtered.at[pairs.query].add(
+            after * ~pairs.is_filtered - before
+        )
+
+    start, stop = jnp.searchsorted(batch.adjustments.entity, first + jnp.array([0, rows]))
+    return Counts(thresholds, *sharding.total(scan.for_adjustments(batch, start, stop, correct, (plain, plain)))), None
 
 
-def _count_portably(
-    layout: Layout, operands: Operands, answer: jax.Array, bonus: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    queries = operands.queries[:, : len(answer)].T
-    tiles = operands.entities[:, : layout.rows].reshape(len(operands.entities), -1, layout.width).swapaxes(0, 1)
-    scores = jax.vmap(lambda columns: similarity.crossed("l1", queries, columns))(tiles)
-    return counting.count_rivals(layout, scores, answer, bonus)
-
-
-def reference(layout: Layout) -> Any:
-    """The kernel's `count` by the portable path's code. Both add the same numbers in order, so they must be equal."""
-    return counting.on_each_device(_count_portably, layout.mesh, sharding.WHOLE, layout)
+def program(scorer: Scorer, blocks: Blocks, method: str = "kernel") -> Any:
+    """As `scan.program`, for batches that ask one answer of each query. `method` may be `interpret` or `reference`."""
+    return tables.on_each_device(_count, blocks.mesh, scorer, blocks, method)

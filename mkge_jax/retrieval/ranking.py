@@ -1,28 +1,24 @@
-"""Ranks by counting: 1, plus the rivals that score higher, plus half of those that tie.
+"""Ranks by counting: 1, plus the rivals that score higher, plus half of those that tie."""
 
-The devices count over all entities, for a chunk of queries at a time. A few candidates need special treatment: the
-answer itself, other known answers, and those with a bonus. The devices report their scores, from the same
-arithmetic as all others, and the host corrects the counts.
-"""
-
+import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from mkge_jax import sharding
+from mkge_jax import parallel, sharding
 from mkge_jax.embedding.score import Params, relation_scores
-from mkge_jax.embedding.scorer import Scorer
+from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.errors import NonFiniteError
-from mkge_jax.graph.triples import answers, batches
+from mkge_jax.graph import triples
+from mkge_jax.graph.triples import Queries, Sparse
 from mkge_jax.progress import log
-from mkge_jax.retrieval import counting
-from mkge_jax.retrieval.counting import Layout, Programs, Queries, half_places
-
-HEADS, TAILS = 0, 1
-_FEWEST_QUERIES, _MOST_QUERIES = 16, 4096
-_NOT_FINITE = "The model gives NaN or infinite scores, so nothing can be ranked."
+from mkge_jax.retrieval import scan, tables
+from mkge_jax.retrieval.scan import Adjustments, Asked, Batch, half_places
+from mkge_jax.retrieval.tables import Blocks
 
 _kernel_faults: dict[tuple, str] = {}
 """What was wrong with each compiled form of the kernel that has been checked, or an empty string."""
@@ -32,25 +28,46 @@ class Ranks(NamedTuple):
     raw: np.ndarray
     filtered: np.ndarray
 
+    @classmethod
+    def of(cls, among_all: np.ndarray, among_unknown: np.ndarray) -> "Ranks":
+        """From the summed `half_places` of all entities, and of those that are no known answers.
 
-class _Listed(NamedTuple):
-    """The (query, rival) pairs of a chunk that are known facts or have a bonus, each once."""
+        An answer is among the first, where it ties with itself, and not among the second.
+        """
+        return cls(0.5 + among_all / 2, 1 + among_unknown / 2)
 
-    query: np.ndarray
-    entity: np.ndarray
-    bonus: np.ndarray
-    is_known: np.ndarray
+    def by_side(self) -> "Ranks":
+        """From the order of `triples.by_role` to `[2, triples]`: the heads' ranks, then the tails'."""
+        return Ranks(*(ranks.reshape(2, -1)[::-1] for ranks in self))
 
 
-class _Chunk(NamedTuple):
-    """One side of some triples, given by their `rows`. The queries and answers are padded to the chunk's size."""
+class Questions(NamedTuple):
+    """Some answers to some queries.
 
-    side: int
-    rows: np.ndarray
+    Attributes:
+        query: for each answer, its place in `queries`; `rows` has its place among all the answers that were asked.
+    """
+
     queries: Queries
-    answer: np.ndarray
-    answer_bonus: np.ndarray
-    listed: _Listed
+    query: np.ndarray
+    answers: np.ndarray
+    rows: np.ndarray
+
+
+def in_batches(blocks: Blocks, most_roles: int, asked: np.ndarray, labels: np.ndarray | int = 0) -> Iterator[Questions]:
+    """`asked` is (anchor, role, answer). Rows that have the same anchor, role and label share one query."""
+    (keys,) = triples.keys(np.stack(np.broadcast_arrays(asked[:, 0], asked[:, 1], labels), axis=1))
+    order = keys.argsort(kind="stable")
+    first = np.flatnonzero(triples.place_in_run(keys[order]) % blocks.asked_room(blocks.sizes[-1]) == 0)
+    queries, counts = Queries(*asked[order[first], :2].T), np.diff(first, append=len(order))
+    for batch in blocks.batches(queries.roles, most_roles, counts):
+        query, place = triples.spans(first[batch], counts[batch])
+        yield Questions(queries.select(batch), query, asked[order[place], 2], order[place])
+
+
+def most_roles(scorer: Scorer, roles: int) -> int:
+    """In one batch. Where the candidates depend on the relation, there can be only one."""
+    return 1 if scorer.interaction.project else roles
 
 
 def default_method(device: Any) -> str:
@@ -58,27 +75,8 @@ def default_method(device: Any) -> str:
     return "kernel" if getattr(device, "compute_capability", "").startswith(("9.", "10.")) else "portable"
 
 
-def chunk_size(scorer: Scorer, queries: int, entities: int, mesh: sharding.AnyMesh) -> int:
-    """A power of two, so that few shapes are compiled. It ignores the device count, so that the arithmetic does too."""
-    if sharding.platform(mesh) != "cpu":
-        scores = 2**28  # 1 GiB
-    elif scorer.kind in ("dot", "l2"):
-        scores = 2**23  # A matrix product gains from more queries for each reading of the table.
-    else:
-        scores = 2**21  # These are added to several times, so they should stay in the cache.
-    size = _FEWEST_QUERIES
-    while size < min(queries, _MOST_QUERIES) and 2 * size * entities <= scores:
-        size *= 2
-    return size
-
-
-def report_size(queries: int) -> int:
-    """How many listed pairs are reported at a time. Longer lists take more calls and compile nothing new."""
-    return max(8192, 32 * queries)
-
-
 class Ranker:
-    """Ranks the heads and tails of fixed triples. Its filters are built once, for any number of parameters.
+    """Ranks the heads and tails of fixed triples by `score_fn`. Its filters are built once, for any parameters.
 
     Args:
         known: the facts that filtered ranks leave out.
@@ -87,9 +85,15 @@ class Ranker:
             methods that ask for it raise a `RuntimeError`.
     """
 
-    def __init__(self, triples: np.ndarray, known: np.ndarray, mesh: Mesh | None = None, method: str = "auto"):
-        self._triples, self._mesh, self._method = triples, mesh or sharding.make_mesh(), method
-        self._known = {HEADS: answers(known, triples, 0), TAILS: answers(known, triples, 2)}
+    def __init__(self, asked: np.ndarray, known: np.ndarray, mesh: Mesh | None = None, method: str = "auto"):
+        self._asked, self._mesh, self._method = asked, mesh or sharding.make_mesh(), method
+        known = np.concatenate([known, asked])
+        tails, heads = (triples.answers(known, asked, column) for column in (2, 0))
+        self._known = triples.Answers(
+            np.concatenate([tails.values, heads.values]),
+            np.concatenate([tails.start, heads.start + len(tails.values)]),
+            np.concatenate([tails.count, heads.count]),
+        )
 
     def __call__(self, params: Params, entities: int = 0) -> Ranks:
         """Each `float64[2, triples]`: the heads' ranks, then the tails'. Tables may be on the host or on devices.
@@ -97,154 +101,109 @@ class Ranker:
         Args:
             entities: how many there are, if the tables end in padding.
         """
-        layout = Layout.of(params.scorer, entities or params.entity_count, self._mesh)
-        tiles, is_finite = counting.tile_tables(layout, params.scorer, params.views)
-        if not is_finite:
-            raise NonFiniteError(_NOT_FINITE)
-        _check_finite(*params.relations.values())
+        blocks = Blocks.of(entities or params.entity_count, self._mesh)
+        views = sharding.place(params.views, self._mesh, sharding.ROWS)
         relations = sharding.place(params.relations, self._mesh)
-        ranks = Ranks(*np.zeros((2, 2, len(self._triples))))
-        programs, pending = None, []
-        for chunk in self._chunks(params, layout.entities):
-            inputs = tiles, relations, counting.look_up(layout)(tiles, chunk.queries.anchor), chunk.queries
-            programs = programs or self._programs(params, layout, inputs, chunk)
-            pending.append((chunk, *_start(programs, inputs, chunk)))
-            if len(pending) == 2:  # The devices work on one chunk while the host finishes the one before.
-                _finish(ranks, *pending.pop(0))
-        if pending:
-            _finish(ranks, *pending.pop())
-        return ranks
+        check_finite(_sums(views), *params.relations.values())
+        asked = triples.by_role(self._asked, params.relation_count)
 
-    def _programs(self, params: Params, layout: Layout, inputs: tuple, first: _Chunk) -> Programs:
-        """The kernel's programs if they are wanted and get the `first` chunk right, else the portable ones."""
+        def batches(labels: np.ndarray | int) -> Iterator[tuple[Questions, Batch]]:
+            questions = in_batches(blocks, most_roles(params.scorer, 2 * params.relation_count), asked, labels)
+            prepare = functools.partial(self._batch, params, blocks)
+            for part, batch in parallel.ordered(prepare, questions):
+                anchors = scan.padded(part.queries.anchors, len(batch.roles))
+                yield part, batch._replace(anchors=look_up(self._mesh)(views, anchors))
+
+        program, labels = scan.program(params.scorer, blocks), np.zeros(len(asked), int)
+        if kernel := self._kernel(params.scorer, blocks, (views, relations), batches(np.arange(len(asked)))):
+            program, labels = kernel, np.arange(len(asked))  # It counts for one answer to each query.
+        counts = np.zeros((2, len(asked)), int)
+        started = ((part, program(scan.Entities(views), relations, batch)[0]) for part, batch in batches(labels))
+        for part, counted in parallel.one_ahead(started):
+            score, *half = (np.asarray(array)[: len(part.rows)] for array in counted)
+            check_finite(score)
+            counts[:, part.rows] = half
+        return Ranks.of(*counts).by_side()
+
+    def _batch(self, params: Params, blocks: Blocks, part: Questions) -> tuple[Questions, Batch]:
+        """The batch has no `anchors` yet. Looking them up is for one thread, so that hosts do so in one order."""
+        size = blocks.size_for(len(part.queries.anchors), len(part.answers))
+        known = self._known.select(part.rows[triples.run_starts(part.query)]).pairs()
+        bonuses = params.evidence.bonuses(*part.queries) if params.evidence else Sparse.of([], np.add)
+        asked = Asked.of(blocks.asked_room(size), part.query, part.answers, bonuses.at(part.query, part.answers))
+        return part, Batch({}, scan.padded(part.queries.roles, size), Adjustments.of(bonuses, known, size), asked)
+
+    def _kernel(self, scorer: Scorer, blocks: Blocks, placed: tuple, batches: Iterator[tuple[Questions, Batch]]) -> Any:
+        """The kernel's program, if it is wanted and gets the first of the batches right."""
         method = default_method(self._mesh.devices.flat[0]) if self._method == "auto" else self._method
-        if method == "portable" or params.scorer.kind != "l1":
-            return counting.programs(params.scorer, layout)
+        if method == "portable" or scorer.kind != "l1":
+            return None
         from mkge_jax.retrieval import kernel  # Pallas is slow to import.
 
-        programs = kernel.programs(params.scorer, layout, interpret=method == "interpret")
-        form = (method, params.scorer, layout, inputs[0].shape, len(first.answer))
+        program, batch = kernel.program(scorer, blocks, method), next(batches)[1]
+        arguments = scan.Entities(placed[0]), placed[1], batch
+        form = (method, scorer, blocks, tuple(array.shape for array in jax.tree.leaves(arguments)))
         is_first_use = form not in _kernel_faults
         if is_first_use:
-            _kernel_faults[form] = _fault(programs, kernel.reference(layout), inputs, first)
+            _kernel_faults[form] = _fault(program, kernel.program(scorer, blocks, "reference"), arguments)
         if not (fault := _kernel_faults[form]):
-            return programs
+            return program
         if self._method != "auto":
             raise RuntimeError(f"The L1 kernel {fault}.")
         if is_first_use:
             log.warning("The L1 kernel %s. Ranking goes on without it, as under --ranker=portable.", fault)
-        return counting.programs(params.scorer, layout)
-
-    def _chunks(self, params: Params, entities: int) -> Iterator[_Chunk]:
-        if params.scorer.interaction.project:  # The candidates depend on the relation, so a chunk has only one.
-            groups, typical = self._triples[:, 1], len(self._triples) // params.relation_count
-        else:
-            groups, typical = np.zeros(len(self._triples), int), len(self._triples)
-        size = chunk_size(params.scorer, typical, entities, self._mesh)
-        for side in (HEADS, TAILS):
-            for rows in batches(groups, size):
-                yield self._chunk(params, side, rows, size)
-
-    def _chunk(self, params: Params, side: int, rows: np.ndarray, size: int) -> _Chunk:
-        head, relation, tail = self._triples[rows].T
-        anchor, answer = (tail, head) if side == HEADS else (head, tail)
-        query, entity = self._known[side].select(rows).pairs()
-        listed = _Listed(query, entity, np.zeros(len(query), np.float32), np.ones(len(query), bool))
-        if params.evidence:
-            query, entity, bonus = params.evidence.listed(anchor, relation, side == HEADS)
-            listed = _with_bonuses(listed, query, entity, bonus, params.entity_count)
-        is_answer = listed.entity == answer[listed.query]
-        answer_bonus = np.zeros(size, np.float32)
-        answer_bonus[listed.query[is_answer]] = listed.bonus[is_answer]
-        rivals = _Listed(*(column[~is_answer] for column in listed))
-        queries = Queries(_padded(anchor, size), _padded(relation, size), np.full(size, side == HEADS))
-        return _Chunk(side, rows, queries, _padded(answer, size), answer_bonus, rivals)
+        return None
 
 
-def _padded(ids: np.ndarray, size: int) -> np.ndarray:
-    """Repeats the last id up to `size`."""
-    padded = np.full(size, ids[-1], np.int32)
-    padded[: len(ids)] = ids
-    return padded
+@jax.jit
+def _sums(views: Views) -> jax.Array:
+    """One NaN or infinity spoils a sum, which is quick to compile."""
+    return jnp.stack([table.sum() for table in views.values()])
 
 
-def _with_bonuses(known: _Listed, query: np.ndarray, entity: np.ndarray, bonus: np.ndarray, entities: int) -> _Listed:
-    """Adds pairs with a bonus to the known pairs, which are sorted by query and then by entity."""
-    known_keys = known.query.astype(np.int64) * entities + known.entity
-    keys = query.astype(np.int64) * entities + entity
-    place = np.searchsorted(known_keys, keys)
-    is_known = np.append(known_keys, -1)[place] == keys
-    known_bonus = known.bonus.copy()
-    known_bonus[place[is_known]] = bonus[is_known]
-    new = ~is_known
-    return _Listed(
-        np.concatenate([known.query, query[new]]),
-        np.concatenate([known.entity, entity[new]]),
-        np.concatenate([known_bonus, bonus[new]], dtype=np.float32),
-        np.concatenate([known.is_known, is_known[new]]),
-    )
+def _look_up(views: Views, entities: jax.Array) -> Views:
+    rows = sharding.own_index(entities, tables.row_count(views))
+    is_held = (rows < tables.row_count(views))[:, None]
+    return {name: tables.from_holder(found, is_held) for name, found in tables.take(views, rows).items()}
 
 
-def _start(programs: Programs, inputs: tuple, chunk: _Chunk) -> tuple[tuple, list]:
-    """Sets the devices to work on a chunk, without waiting. Returns the results of `count` and of each `report`."""
-    scores = programs.score(*inputs)
-    counted = programs.count(scores, chunk.answer, chunk.answer_bonus)
-    reports, size = [], report_size(len(chunk.answer))
-    for start in range(0, len(chunk.listed.query), size):
-        query, entity = chunk.listed.query[start : start + size], chunk.listed.entity[start : start + size]
-        reports.append(programs.report(scores, _padded(query, size), _padded(entity, size)))
-    return counted, reports
+def look_up(mesh: sharding.AnyMesh) -> Any:
+    """The program from (tables, entities) to their rows, on every device.
+
+    Its code differs with the device count. If it were compiled as a part of the scan, the rounding there would too.
+    """
+    return tables.on_each_device(_look_up, mesh)
 
 
-def _finish(ranks: Ranks, chunk: _Chunk, counted: tuple, reports: list) -> None:
-    """Corrects the devices' counts for the answers and the listed pairs, and enters them in `ranks`."""
-    size, listed = len(chunk.rows), chunk.listed
-    counts, answer_scores = (np.asarray(array)[:size] for array in counted)
-    scores = np.concatenate([np.zeros(0, np.float32), *map(np.asarray, reports)])[: len(listed.query)]
-    _check_finite(answer_scores, scores)
-    thresholds = answer_scores + chunk.answer_bonus[:size]
-    as_counted = half_places(scores, thresholds[listed.query])
-    with_bonus = half_places(scores + listed.bonus, thresholds[listed.query])
-    rivals = counts - half_places(answer_scores, thresholds)  # The answer is no rival of its own.
-    rivals = rivals + np.bincount(listed.query, with_bonus - as_counted, size)
-    known_rivals = np.bincount(listed.query, with_bonus * listed.is_known, size)
-    ranks.raw[chunk.side, chunk.rows] = 1 + rivals / 2
-    ranks.filtered[chunk.side, chunk.rows] = 1 + (rivals - known_rivals) / 2
-
-
-def _fault(programs: Programs, reference: Any, inputs: tuple, chunk: _Chunk) -> str:
-    """What goes wrong when the kernel counts `chunk`, or an empty string."""
-    operands = programs.score(*inputs)
-    expected = [np.asarray(array) for array in reference(operands, chunk.answer, chunk.answer_bonus)]
-    _check_finite(*expected)
+def _fault(program: Any, reference: Any, arguments: tuple) -> str:
+    """What goes wrong when the kernel counts a batch, or an empty string."""
+    expected = [np.asarray(array) for array in reference(*arguments)[0]]
+    check_finite(*expected)
     try:
-        counted = [np.asarray(array) for array in programs.count(operands, chunk.answer, chunk.answer_bonus)]
+        counted = [np.asarray(array) for array in program(*arguments)[0]]
     except Exception as error:  # Tracing, lowering, compiling and running each have errors of their own.
         first_line = str(error).partition("\n")[0]
         return f"failed ({type(error).__name__}: {first_line[:200]})"
     return "" if all(map(np.array_equal, counted, expected)) else "gave other ranks than the portable path"
 
 
-def rank_relations(params: Params, triples: np.ndarray, known: np.ndarray) -> Ranks:
+def rank_relations(params: Params, asked: np.ndarray, known: np.ndarray) -> Ranks:
     """Each `float64[triples]`: the rank of the relation for (head, ?, tail)."""
     dim = next(iter(params.views.values())).shape[1]
-    size = max(1, min(len(triples), 2**23 // (params.relation_count * dim)))
-    ranks = Ranks(*np.zeros((2, len(triples))))
-    known_relations = answers(known, triples, 1)
-    for start in range(0, len(triples), size):
+    size = max(1, min(len(asked), 2**23 // (params.relation_count * dim)))
+    counts, known_relations = np.zeros((2, len(asked)), int), triples.answers(np.concatenate([known, asked]), asked, 1)
+    for start in range(0, len(asked), size):
         rows = slice(start, start + size)
-        head, relation, tail = triples[rows].T
-        scores = np.asarray(relation_scores(params, _padded(head, size), _padded(tail, size)))[: len(head)]
-        _check_finite(scores)
-        answer = np.arange(len(head)), relation
-        places = half_places(scores, scores[answer][:, None])
-        places[answer] = 0
-        ranks.raw[rows] = 1 + places.sum(1) / 2
+        head, relation, tail = asked[rows].T
+        scores = np.asarray(relation_scores(params, scan.padded(head, size), scan.padded(tail, size)))[: len(head)]
+        check_finite(scores)
+        places = half_places(scores, scores[np.arange(len(head)), relation][:, None])
+        counts[0, rows] = places.sum(1)
         places[known_relations.select(rows).pairs()] = 0
-        ranks.filtered[rows] = 1 + places.sum(1) / 2
-    return ranks
+        counts[1, rows] = places.sum(1)
+    return Ranks.of(*counts)
 
 
-def _check_finite(*arrays: Any) -> None:
+def check_finite(*arrays: Any) -> None:
     if not all(np.isfinite(np.asarray(array)).all() for array in arrays):
-        raise NonFiniteError(_NOT_FINITE)
+        raise NonFiniteError("The model gives NaN or infinite scores.")

@@ -1,20 +1,18 @@
 """The bonus that one-step rules add to a score: that of the best rule among the links between the two ends.
 
 A triple between two entities says more than a mention, so where there is one, mentions do not count. An entity as
-its own answer gets `BARRED`, unless loops are usual for the relation. The bonus is looked up in two forms that must
-agree: as lists on the host, for ranking, and in JAX, for `score_fn`.
+its own answer gets `BARRED`, unless loops are usual for the relation.
 """
 
 import functools
 import hashlib
 from typing import Any, NamedTuple
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax.backend import jax, jnp
 from mkge_jax.graph import triples
-from mkge_jax.graph.lookup import Lookup
-from mkge_jax.rules import one_step
 from mkge_jax.rules.links import Links
 from mkge_jax.rules.one_step import LEVELS, OneStepRules
 
@@ -22,12 +20,70 @@ BARRED = -20.0
 _LINKS_AT_ONCE = 128
 
 
+class _Rows(NamedTuple):
+    """Ascending values for each owner: `values[bounds[owner] : bounds[owner + 1]]`. `steps` of halving search any."""
+
+    bounds: Any
+    values: Any
+    steps: Any
+
+    @classmethod
+    def of(cls, bounds: np.ndarray, values: np.ndarray) -> "_Rows":
+        steps = int(np.diff(bounds).max(initial=0)).bit_length()
+        return cls(
+            bounds.astype(np.int32), np.append(values, np.int32(-1)).astype(np.int32, copy=False), np.int32(steps)
+        )
+
+    def find(self, owner: Any, wanted: Any) -> tuple[Any, Any]:
+        """The first of the owner's places whose value is not below the wanted one, and whether it is that one."""
+        is_traced = any(isinstance(array, jax.Array) for array in (self.values, owner, wanted))
+        xp = jnp if is_traced else np
+        owner, wanted = xp.broadcast_arrays(owner, wanted)
+        place, end = self.bounds[owner], self.bounds[owner + 1]
+
+        def halve(step: Any, place: Any) -> Any:
+            further = place + (1 << (self.steps - 1 - step))
+            return xp.where((further <= end) & (self.values.take(further - 1, mode="clip") < wanted), further, place)
+
+        if is_traced:
+            place = jax.lax.fori_loop(jnp.int32(0), self.steps, halve, place)
+        else:
+            place = functools.reduce(lambda place, step: halve(step, place), range(self.steps), place)
+        return place, self.holds(owner, place, wanted)
+
+    def holds(self, owner: Any, place: Any, wanted: Any) -> Any:
+        return (place < self.bounds[owner + 1]) & (self.values.take(place, mode="clip") == wanted)
+
+
+class RuleLookup(NamedTuple):
+    """Finds a link's cell in the tables of `OneStepRules`, on NumPy's arrays or on JAX's.
+
+    Attributes:
+        classes: by role, the classes of link that have a rule.
+        roles: by entity, its roles; `levels` has the level of each.
+    """
+
+    classes: _Rows
+    roles: _Rows
+    levels: Any
+
+    def rule(self, role: Any, link_class: Any) -> tuple[Any, Any]:
+        """The row, and whether there is one."""
+        return self.classes.find(role, link_class)
+
+    def level(self, role: Any, candidate: Any) -> Any:
+        """The column: how often the candidate has been an answer in this role."""
+        roles = len(self.classes.bounds) - 1
+        place, has_role = self.roles.find(candidate, (role + roles // 2) % roles)
+        return self.levels[place] * has_role
+
+
 class Matches(NamedTuple):
-    """Links of the queries' anchors, ordered by query and candidate. Where no rule fits one, its figures are 0."""
+    """Links from queries' anchors to candidates. Where no rule fits one, its rule is −1 and its figures are 0."""
 
     query: np.ndarray
     candidate: np.ndarray
-    kind: np.ndarray
+    link_class: np.ndarray
     rule: np.ndarray
     confidence: np.ndarray
     bonus: np.ndarray
@@ -37,13 +93,12 @@ class Evidence:
     """Rules and the links that they apply to. It is static in a pytree, so gradients and optimisers pass it by."""
 
     def __init__(self, rules: OneStepRules, links: Links):
-        self.rules, self.links, self.relations = rules, links, links.facts.relations
-        self._rule_lookup = Lookup(rules.keys)
+        self.rules, self.links = rules, links
         self.loop_bonus = np.where(links.stated.usual_loops, 0, BARRED).astype(np.float32)
 
     @functools.cached_property
     def _digest(self) -> bytes:
-        arrays = (*self.rules, self.links.bounds, self.links.other, self.links.kind, self.loop_bonus)
+        arrays = (*self.rules, self.links.bounds, self.links.other, self.links.link_class, self.loop_bonus)
         return b"".join(hashlib.sha256(np.ascontiguousarray(array).data).digest() for array in arrays)
 
     def __hash__(self) -> int:
@@ -55,35 +110,42 @@ class Evidence:
     def __repr__(self) -> str:
         return f"Evidence({len(self.rules.keys):,} rules, {len(self.links.other):,} links)"
 
-    def matches(self, anchors: np.ndarray, roles: np.ndarray) -> Matches:
-        links, index = self.links, self.links.facts
-        query, link = links.of(anchors)
-        counts = links.counts[link]
-        query, link = query[counts], link[counts]
-        candidate, kind = links.other[link], links.kind[link]
-        rule, has_rule = self._rule_lookup.find(one_step.key(roles[query], kind))
-        level = np.minimum(index.answers(candidate[has_rule], index.opposite(roles[query[has_rule]])).count, LEVELS - 1)
-        confidence, bonus = np.zeros((2, len(link)), np.float32)
-        confidence[has_rule] = self.rules.confidence[rule[has_rule], level]
-        bonus[has_rule] = self.rules.bonus[rule[has_rule], level]
-        return Matches(query, candidate, kind, np.where(has_rule, rule, -1), confidence, bonus)
-
-    def best(self, matches: Matches, anchors: np.ndarray, roles: np.ndarray) -> tuple[np.ndarray, ...]:
-        """(query, candidate, bonus) for each linked pair, and for each anchor as its own answer."""
-        first = triples.run_starts(matches.query * self.links.facts.entities + matches.candidate)
-        return (
-            np.concatenate([matches.query[first], np.arange(len(anchors))]),
-            np.concatenate([matches.candidate[first], anchors]),
-            np.concatenate([np.maximum.reduceat(matches.bonus, first), self.loop_bonus[roles]]),
+    @functools.cached_property
+    def lookup(self) -> RuleLookup:
+        facts, (role, link_class) = self.links.facts, self.rules.roles_and_classes()
+        return RuleLookup(
+            classes=_Rows.of(triples.bounds(role, facts.roles), link_class),
+            roles=_Rows.of(triples.bounds(facts.anchor, facts.entities), facts.role),
+            levels=np.append(np.minimum(facts.sizes, LEVELS - 1).astype(np.int8), np.int8(0)),
         )
 
-    def listed(self, anchors: np.ndarray, relations: np.ndarray, for_head: bool) -> tuple[np.ndarray, ...]:
-        """(query, candidate, bonus) wherever the bonus is not 0, ordered by query and candidate."""
-        roles = relations + for_head * self.relations
-        query, candidate, bonus = self.best(self.matches(anchors, roles), anchors, roles)
-        kept = np.flatnonzero(bonus)
-        kept = kept[np.argsort(query[kept] * self.links.facts.entities + candidate[kept], kind="stable")]
-        return query[kept], candidate[kept], bonus[kept]
+    def _matches(self, query: np.ndarray, role: np.ndarray, candidate: np.ndarray, link_class: np.ndarray) -> Matches:
+        rule, has_rule = self.lookup.rule(role, link_class)
+        cell = rule[has_rule], self.lookup.level(role[has_rule], candidate[has_rule])
+        confidence, bonus = np.zeros((2, len(query)), np.float32)
+        confidence[has_rule], bonus[has_rule] = self.rules.confidence[cell], self.rules.bonus[cell]
+        return Matches(query, candidate, link_class, np.where(has_rule, rule, -1), confidence, bonus)
+
+    def suggested(self, anchors: np.ndarray, roles: np.ndarray) -> Matches:
+        """The anchors' links that fit a rule. A hub's other links are never read."""
+        bundles = self.links.bundles
+        query, bundle = bundles.of(anchors)
+        has_rule = self.lookup.rule(roles[query], bundles.link_class[bundle])[1]
+        query, bundle = query[has_rule], bundle[has_rule]
+        place, link = triples.spans(bundles.start[bundle], bundles.size[bundle])
+        place, link = place[bundles.counts[link]], link[bundles.counts[link]]
+        return self._matches(query[place], roles[query[place]], bundles.other[link], bundles.link_class[bundle[place]])
+
+    def between(self, anchors: np.ndarray, roles: np.ndarray, candidates: np.ndarray) -> Matches:
+        """All links between the ends of these `[pairs]`. Their `query` is the place of the pair."""
+        pair, link = self.links.between(anchors, candidates)
+        return self._matches(pair, roles[pair], candidates[pair], self.links.link_class[link])
+
+    def bonuses(self, anchors: np.ndarray, roles: np.ndarray) -> triples.Sparse:
+        """What `score_fn` adds, by query and candidate."""
+        found = self.suggested(anchors, roles)
+        parts = (found.query, found.candidate, found.bonus), (np.arange(len(anchors)), anchors, self.loop_bonus[roles])
+        return triples.Sparse.of(parts, np.maximum)
 
     @property
     def tables(self) -> "Tables":
@@ -97,64 +159,31 @@ class Evidence:
 
     @functools.cached_property
     def _on_host(self) -> "Tables":
-        links, index, counted = self.links, self.links.facts, np.flatnonzero(self.links.counts)
-        rule_role, rule_kind = self.rules.roles_and_kinds()
+        links, counted = self.links, np.flatnonzero(self.links.counts)
         return Tables(
             links=_Rows.of(counted.searchsorted(links.bounds), links.other[counted]),
-            link_kind=np.append(links.kind[counted], np.int32(0)),
-            rules=_Rows.of(rule_role.searchsorted(np.arange(index.roles + 1)), rule_kind),
+            link_class=np.append(links.link_class[counted], np.int32(0)),
+            lookup=self.lookup,
             rule_bonus=self.rules.bonus,
-            roles=_Rows.of(index.anchor.searchsorted(np.arange(index.entities + 1)), index.role),
-            role_level=np.append(np.minimum(index.sizes, LEVELS - 1), 0).astype(np.int32),
             loop_bonus=self.loop_bonus,
         )
 
 
-class _Rows(NamedTuple):
-    """Ascending values for each owner: `values[bounds[owner] : bounds[owner + 1]]`. `steps` of halving search any."""
-
-    bounds: Any
-    values: Any
-    steps: Any
-
-    @classmethod
-    def of(cls, bounds: np.ndarray, values: np.ndarray) -> "_Rows":
-        steps = int(np.diff(bounds).max(initial=0)).bit_length()
-        return cls(bounds.astype(np.int32), np.append(values, -1).astype(np.int32), np.int32(steps))
-
-    def first_place(self, owner: jax.Array, wanted: jax.Array) -> jax.Array:
-        """By binary search, the first of the owner's places whose value is not below the wanted one."""
-        owner, wanted = jnp.broadcast_arrays(owner, wanted)
-        end = self.bounds[owner + 1]
-
-        def halve(step: jax.Array, place: jax.Array) -> jax.Array:
-            further = place + (1 << (self.steps - 1 - step))
-            return jnp.where((further <= end) & (self.values.at[further - 1].get(mode="clip") < wanted), further, place)
-
-        return jax.lax.fori_loop(jnp.int32(0), self.steps, halve, self.bounds[owner])
-
-    def holds(self, owner: jax.Array, place: jax.Array, wanted: jax.Array) -> jax.Array:
-        return (place < self.bounds[owner + 1]) & (self.values.at[place].get(mode="clip") == wanted)
-
-
 class Tables(NamedTuple):
-    """`Evidence` as arrays: each entity's other ends, each role's kinds with a rule, and each entity's roles."""
+    """`Evidence` as arrays, for `score_fn`. `links` has each entity's other ends."""
 
     links: _Rows
-    link_kind: Any
-    rules: _Rows
+    link_class: Any
+    lookup: RuleLookup
     rule_bonus: Any
-    roles: _Rows
-    role_level: Any
     loop_bonus: Any
 
     def _of_link(self, link: jax.Array, role: jax.Array) -> jax.Array:
-        candidate, kind = (array.at[link].get(mode="clip") for array in (self.links.values, self.link_kind))
-        opposite = (role + len(self.loop_bonus) // 2) % len(self.loop_bonus)
-        place = self.roles.first_place(candidate, opposite)
-        level = jnp.where(self.roles.holds(candidate, place, opposite), self.role_level[place], 0)
-        rule = self.rules.first_place(role, kind)
-        return jnp.where(self.rules.holds(role, rule, kind), self.rule_bonus.at[rule, level].get(mode="clip"), 0)
+        """The bonus, or −∞ without a rule."""
+        candidate, link_class = (array.take(link, mode="clip") for array in (self.links.values, self.link_class))
+        rule, has_rule = self.lookup.rule(role, link_class)
+        bonus = self.rule_bonus.at[rule, self.lookup.level(role, candidate)].get(mode="clip")
+        return jnp.where(has_rule, bonus, -jnp.inf)
 
     def between(self, anchor: jax.Array, role: jax.Array, candidate: jax.Array) -> jax.Array:
         """The bonus for ids that broadcast together."""
@@ -168,7 +197,7 @@ class Tables(NamedTuple):
         _, best = jax.lax.while_loop(
             lambda search: self.links.holds(anchor, search[0], candidate).any(),
             take_link,
-            (self.links.first_place(anchor, candidate), nothing),
+            (self.links.find(anchor, candidate)[0], nothing),
         )
         return jnp.where(anchor == candidate, self.loop_bonus[role], jnp.where(best > -jnp.inf, best, 0))
 
@@ -180,7 +209,7 @@ class Tables(NamedTuple):
         def take_links(search: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             first, best = search
             link = first[:, None] + jnp.arange(_LINKS_AT_ONCE, dtype=jnp.int32)
-            candidate = jnp.where(link < ends[:, None], self.links.values.at[link].get(mode="clip"), entities)
+            candidate = jnp.where(link < ends[:, None], self.links.values.take(link, mode="clip"), entities)
             bonus = self._of_link(link, roles[:, None])
             return first + _LINKS_AT_ONCE, best.at[queries[:, None], candidate].max(bonus, mode="drop")
 

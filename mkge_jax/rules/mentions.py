@@ -6,8 +6,10 @@ or to the valid and test splits, changes nothing between those it had.
 
 import array
 import collections
+import dataclasses
 import functools
-from collections.abc import Iterator, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +25,7 @@ MAX_PER_ENTITY = 100
 _MAX_BEARERS = 40
 """A name or stem that more entities share says too little to be worth its links."""
 _LONGEST_NAME, _WORDS_READ, _STEM = 5, 48, 5
+_FEW_STEMS = 64
 
 _Phrase = tuple[str, ...]
 
@@ -37,69 +40,115 @@ def _phrase(text: str) -> _Phrase:
     return tuple(map(_singular, words.split(text)))
 
 
-class _Index:
-    """The entities that bear each key: the trained ones, and then the others."""
+@dataclasses.dataclass(frozen=True)
+class _Bearers:
+    """The entities that bear each key. Tables are never changed, so a larger index shares their lists."""
 
-    def __init__(self, keys: Sequence[set], trained: np.ndarray):
-        trained_bearers: dict[Any, list[int]] = collections.defaultdict(list)
-        other_bearers: dict[Any, list[int]] = collections.defaultdict(list)
-        for entity, (own, is_trained) in enumerate(zip(keys, trained.tolist(), strict=True)):
-            for key in own:
-                (trained_bearers if is_trained else other_bearers)[key].append(entity)
-        self.bearers = {key: own for key, own in trained_bearers.items() if len(own) <= _MAX_BEARERS}
-        self.trained_keys = set(self.bearers)
-        for key, others in other_bearers.items():
-            if len(others) <= _MAX_BEARERS:
-                self.bearers[key] = self.bearers.get(key, []) + others
+    trained: dict[Any, list[int]] = dataclasses.field(default_factory=dict)
+    others: dict[Any, list[int]] = dataclasses.field(default_factory=dict)
+
+    def with_more(self, keys: Sequence[set], trained: Sequence[bool], first: int) -> "_Bearers":
+        more: list[dict[Any, list[int]]] = [collections.defaultdict(list), collections.defaultdict(list)]
+        for entity, (of_entity, is_trained) in enumerate(zip(keys, trained, strict=True), first):
+            for key in of_entity:
+                more[not is_trained][key].append(entity)
+        pairs = zip((self.trained, self.others), more, strict=True)
+        return _Bearers(*(old | {key: old.get(key, []) + ids for key, ids in new.items()} for old, new in pairs))
+
+    def has_trained(self, key: object) -> bool:
+        return 0 < len(self.trained.get(key, ())) <= _MAX_BEARERS
 
     def __getitem__(self, key: object) -> list[int]:
-        return self.bearers.get(key, [])
+        """The trained ones, and then the others."""
+        trained, others = self.trained.get(key, []), self.others.get(key, [])
+        return (trained if len(trained) <= _MAX_BEARERS else []) + (others if len(others) <= _MAX_BEARERS else [])
 
 
-def of(names: Sequence[str], descriptions: Sequence[str], trained: np.ndarray, first_new: int = 0) -> np.ndarray:
-    """`int32[n, 3]` as (entity, sort, the entity that it refers to), with the first sort found for a pair.
+def _stems(aliases: Sequence[_Phrase]) -> set[str]:
+    return {alias[0][:_STEM] for alias in aliases if len(alias) == 1 and len(alias[0]) >= _STEM - 1}
 
-    Args:
-        first_new: only the mentions by or of the entities from this one on are wanted.
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Texts:
+    """The entities' names and descriptions, indexed. Make one with `Texts().with_more(...)`.
+
+    Attributes:
+        beginnings: of all names.
     """
-    aliases = [
-        {alias for alias in map(_phrase, name.split(",")) if not words.STOP_WORDS.issuperset(alias)} for name in names
-    ]
-    stems = [{alias[0][:_STEM] for alias in own if len(alias) == 1 and len(alias[0]) >= _STEM - 1} for own in aliases]
-    by_name, by_stem = _Index(aliases, trained), _Index(stems, trained)
-    beginnings = {name[:end] for name in by_name.bearers for end in range(1, len(name) + 1)}
-    new_stems = {alias[0][:_STEM] for own in aliases[first_new:] for alias in own}
-    is_trained, found = trained.tolist(), array.array("i")
-    for entity, description in enumerate(descriptions):
-        description = description[: 40 * _WORDS_READ]
-        if entity < first_new and not _may_mention(f"{names[entity]} {description}", new_stems):
-            continue
-        references = [
-            *((SAME_NAME, by_name[alias]) for alias in sorted(aliases[entity])),
-            *((ENDS_IN_NAME, by_name[alias[i:]]) for alias in sorted(aliases[entity]) for i in range(1, len(alias))),
-            *_in_text(_phrase(description)[:_WORDS_READ], by_name, beginnings),
-            *((SAME_STEM, by_stem[stem]) for stem in sorted(stems[entity])),
+
+    names: Sequence[str] = ()
+    descriptions: Sequence[str] = ()
+    trained: Sequence[bool] = ()
+    aliases: Sequence[list[_Phrase]] = ()
+    by_name: _Bearers = _Bearers()
+    by_stem: _Bearers = _Bearers()
+    beginnings: frozenset[_Phrase] = frozenset()
+
+    def with_more(self, names: Sequence[str], descriptions: Sequence[str], trained: np.ndarray) -> "Texts":
+        aliases = [
+            sorted({alias for alias in map(_phrase, name.split(",")) if not words.STOP_WORDS.issuperset(alias)})
+            if name
+            else []
+            for name in names
         ]
-        seen, room = {entity}, {True: MAX_PER_ENTITY, False: MAX_PER_ENTITY}
-        for sort, others in references:
-            for other in others:
-                if other not in seen and room[is_trained[other]]:
-                    seen.add(other)
-                    room[is_trained[other]] -= 1
-                    found.extend((entity, sort, other))
-    mentioned = np.array(found, np.int32).reshape(-1, 3)
-    return mentioned[mentioned[:, ::2].max(1) >= first_new]
+        first, is_trained = len(self.names), trained.tolist()
+        return Texts(
+            [*self.names, *names],
+            [*self.descriptions, *(description[: 40 * _WORDS_READ] for description in descriptions)],
+            [*self.trained, *is_trained],
+            [*self.aliases, *aliases],
+            self.by_name.with_more([*map(set, aliases)], is_trained, first),
+            self.by_stem.with_more([*map(_stems, aliases)], is_trained, first),
+            self.beginnings
+            | {alias[:end] for listed in aliases for alias in listed for end in range(1, len(alias) + 1)},
+        )
+
+    def mentions(self, entities: Iterable[int]) -> np.ndarray:
+        """`int32[n, 3]` as (entity, sort, the entity that it refers to), with the first sort found for a pair."""
+        found, by_name = array.array("i"), self.by_name
+        for entity in entities:
+            aliases, description = self.aliases[entity], self.descriptions[entity]
+            if not aliases and not description:
+                continue
+            references = [
+                *((SAME_NAME, by_name[alias]) for alias in aliases),
+                *((ENDS_IN_NAME, by_name[alias[i:]]) for alias in aliases for i in range(1, len(alias))),
+                *_in_text(_phrase(description)[:_WORDS_READ], by_name, self.beginnings),
+                *((SAME_STEM, self.by_stem[stem]) for stem in sorted(_stems(aliases))),
+            ]
+            seen, room = {entity}, {True: MAX_PER_ENTITY, False: MAX_PER_ENTITY}
+            for sort, others in references:
+                for other in others:
+                    if other not in seen and room[self.trained[other]]:
+                        seen.add(other)
+                        room[self.trained[other]] -= 1
+                        found.extend((entity, sort, other))
+        return np.array(found, np.int32).reshape(-1, 3)
+
+    def mentions_with(self, names: Sequence[str], descriptions: Sequence[str], trained: np.ndarray) -> np.ndarray:
+        """The `mentions` by or of some further entities. Of the others, only those with a word of theirs are read."""
+        first, larger = len(self.names), self.with_more(names, descriptions, trained)
+        stems, readers = {alias[0][:_STEM] for listed in larger.aliases[first:] for alias in listed}, np.arange(first)
+        if len(stems) <= _FEW_STEMS:
+            text, starts = self._joined
+            places = [match.start() for stem in stems for match in re.finditer(re.escape(stem), text)]
+            readers = np.unique(starts.searchsorted(places, "right") - 1)
+        mentioned = larger.mentions([*readers.tolist(), *range(first, len(larger.names))])
+        return mentioned[mentioned[:, ::2].max(1) >= first]
+
+    @functools.cached_property
+    def _joined(self) -> tuple[str, np.ndarray]:
+        """All texts as one, and where each begins."""
+        texts = [words.folded(f"{name} {text}\n") for name, text in zip(self.names, self.descriptions, strict=True)]
+        return "".join(texts), np.cumsum([0, *map(len, texts)])
 
 
-def _may_mention(text: str, stems: set[str]) -> bool:
-    """A quick test that spares most texts the full reading, where only a few entities are new."""
-    if len(stems) > 64:
-        return True
-    folded = words.folded(text)
-    return any(stem in folded for stem in stems)
+def of(names: Sequence[str], descriptions: Sequence[str], trained: np.ndarray) -> np.ndarray:
+    """The `Texts.mentions` of all entities."""
+    return Texts().with_more(names, descriptions, trained).mentions(range(len(names)))
 
 
-def _in_text(text: _Phrase, index: _Index, beginnings: set[_Phrase]) -> Iterator[tuple[int, list[int]]]:
+def _in_text(text: _Phrase, index: _Bearers, beginnings: frozenset[_Phrase]) -> Iterator[tuple[int, list[int]]]:
     """At each word, the longest trained name that starts there, and any other name at least as long."""
     earlier = 0
     for start in range(len(text)):
@@ -110,6 +159,6 @@ def _in_text(text: _Phrase, index: _Index, beginnings: set[_Phrase]) -> Iterator
             if bearers := index[text[start:end]]:
                 ends_phrase = end == len(text) or text[end] in words.STOP_WORDS
                 yield MENTION + 2 * min(earlier // 2, 2) + ends_phrase, bearers
-                if text[start:end] in index.trained_keys:
+                if index.has_trained(text[start:end]):
                     earlier += 1
                     break

@@ -15,24 +15,11 @@ from mkge_jax import parallel
 from mkge_jax.graph import triples
 from mkge_jax.graph.lookup import Lookup
 from mkge_jax.progress import log
-from mkge_jax.rules.links import Links, type_of
+from mkge_jax.rules.links import Bundles, Links, type_of
+from mkge_jax.stage_settings import DEFAULT, StageSettings, StepLimits
 
-
-class Limits(NamedTuple):
-    """For one step of one query: paths extended, types of link tried at each, links of a type, and links in all."""
-
-    paths: int
-    types: int
-    links_of_type: int
-    links: int
-
-
-STEPS = (Limits(1, 256, 64, 192), Limits(96, 32, 128, 768), Limits(96, 16, 64, 512))
-_NO_RULE = np.float32(0.002)
-"""The promise of a path that fits no rule. It still shows that its ends share a neighbour."""
 _QUERIES_AT_ONCE = 512
 _MINED_QUERIES, _MINED_PER_ROLE = 30_000, (48, 2000)
-_DOUBT, _LEAST_CONFIDENCE, _RULES_PER_ROLE = 3.0, 0.002, 2000
 
 
 class PathRules(NamedTuple):
@@ -82,33 +69,18 @@ class Paths(NamedTuple):
 
 
 class Walker:
-    """The links in bundles: those of one type at one entity. An entity's smallest bundles come first."""
+    """Walks along `bundles`.
 
-    def __init__(self, links: Links, types: int, rules: PathRules | None, trained: np.ndarray | None = None):
-        """
-        Args:
-            rules: they say which paths go first, and of three steps only theirs count.
-            trained: if given, only links between such entities are followed.
-        """
-        self._rules, self._bodies = rules, Lookup(rules.bodies if rules else np.zeros(0, np.int64))
-        self.types, entities = types, links.facts.entities
-        anchor, link_type, other = links.anchors(), type_of(links.kind), links.other
-        usable = link_type < types if trained is None else trained[anchor] & trained[other]
-        bundle, other = triples.split(np.sort(((anchor * types + link_type) * entities + other)[usable]), entities)
-        start = triples.run_starts(bundle)
-        size = np.diff(start, append=len(bundle))
-        owner, link_type = triples.split(bundle[start], types)
-        order = np.argsort(owner * (len(other) + 1) + size, kind="stable")
-        self._other, self._start, self._size, self._type = (
-            other.astype(np.int32),
-            start[order],
-            size[order],
-            link_type[order],
-        )
-        self._bounds = owner.searchsorted(np.arange(entities + 1))
-        self.steps = STEPS if (types + 1) ** 4 < 2**63 else STEPS[:2]
+    Args:
+        rules: they say which paths go first, and of three steps only theirs count.
+    """
 
-    def walk(self, anchors: np.ndarray, roles: np.ndarray, longest: int = len(STEPS)) -> list[Paths]:
+    def __init__(self, bundles: Bundles, types: int, rules: PathRules | None, settings: StageSettings = DEFAULT):
+        self._bundles, self._rules, self._no_rule = bundles, rules, np.float32(settings.no_rule_promise)
+        self._bodies, self.types = Lookup(rules.bodies if rules else np.zeros(0, np.int64)), types
+        self.steps = settings.steps if (types + 1) ** 4 < 2**63 else settings.steps[:2]
+
+    def walk(self, anchors: np.ndarray, roles: np.ndarray, longest: int | None = None) -> list[Paths]:
         """The paths of two steps, and of each further length."""
         ones = np.ones(len(anchors), np.float32)
         paths, found = Paths(np.arange(len(anchors)), (anchors,), ones, roles.astype(np.int64) + 1, ones, ones), []
@@ -117,14 +89,14 @@ class Walker:
             found.append(paths)
         return found[1:]
 
-    def _step(self, paths: Paths, limits: Limits, follows_all: bool) -> Paths:
+    def _step(self, paths: Paths, limits: StepLimits, follows_all: bool) -> Paths:
         open_ = np.flatnonzero((paths.promise > 0) | follows_all)
-        best = open_[_best_first(paths.query[open_], (paths.weight * (paths.promise + _NO_RULE))[open_])]
+        best = open_[_best_first(paths.query[open_], (paths.weight * (paths.promise + self._no_rule))[open_])]
         paths = paths.select(best[triples.place_in_run(paths.query[best]) < limits.paths])
 
-        first = self._bounds[paths.end]
-        path, bundle = triples.spans(first, np.minimum(self._bounds[paths.end + 1] - first, limits.types))
-        body = paths.body[path] * (self.types + 1) + self._type[bundle] + 1
+        bundles = self._bundles
+        path, bundle = bundles.of(paths.end, limits.types)
+        body = paths.body[path] * (self.types + 1) + type_of(bundles.link_class[bundle]) + 1
         if (rules := self._rules) is None:
             confidence = promise = np.ones(len(body), np.float32)
         else:
@@ -135,17 +107,17 @@ class Walker:
             confidence, promise = np.zeros((2, len(rule)), np.float32)
             if len(rules.bodies):
                 confidence, promise = rules.confidence[rule] * is_rule, rules.promise[rule] * is_rule
-        size = self._size[bundle]
+        size = bundles.size[bundle]
         weight, query = (paths.weight[path] / size).astype(np.float32), paths.query[path]
 
-        order = _best_first(query, weight * (np.maximum(confidence, promise) + _NO_RULE))
+        order = _best_first(query, weight * (np.maximum(confidence, promise) + self._no_rule))
         followed = np.minimum(size[order], limits.links_of_type)
         before = np.cumsum(followed) - followed
         spent = before - before[np.arange(len(order)) - triples.place_in_run(query[order])]
         within = np.flatnonzero(spent < limits.links)
         order = order[within]
-        chosen, link = triples.spans(self._start[bundle[order]], followed[within])
-        chosen, end = order[chosen], self._other[link]
+        chosen, link = triples.spans(bundles.start[bundle[order]], followed[within])
+        chosen, end = order[chosen], bundles.other[link]
 
         origin, is_new = path[chosen], np.ones(len(end), bool)
         for entities in paths.visited[:-1]:
@@ -166,25 +138,25 @@ def _best_first(query: np.ndarray, priority: np.ndarray) -> np.ndarray:
     return np.sort((query * 2**20 + falling) * 2**30 + np.arange(len(query))) & (2**30 - 1)
 
 
-def mine(links: Links, types: int, trained: np.ndarray) -> PathRules:
+def mine(links: Links, types: int, trained: np.ndarray, settings: StageSettings = DEFAULT) -> PathRules:
     """For each role, walks from a sample of the entities that have it, and counts where each body leads."""
-    facts, walker = links.facts, Walker(links, types, None, trained)
-    if len(walker.steps) < len(STEPS):
+    facts, walker = links.facts, Walker(links.bundles_among(trained), types, None, settings)
+    if len(walker.steps) < len(settings.steps):
         log.warning("With this many relations, rules have two steps at most.")
     per_role = int(np.clip(_MINED_QUERIES // facts.roles, *_MINED_PER_ROLE))
     shuffled = np.random.default_rng(0).permutation(len(facts.role))
     samples = [shuffled[rows[:per_role]] for rows in triples.groups(facts.role[shuffled])]
-    found = list(parallel.ordered(functools.partial(_count, walker, links), _joined(samples)))
+    found = list(parallel.ordered(functools.partial(_count, walker, links, settings), _joined(samples)))
     bodies, confidence, support = (np.concatenate([np.zeros(0, int), *(part[i] for part in found)]) for i in range(3))
 
     beginnings = [bodies // (types + 1), bodies // (types + 1) ** 2]
     every, place = triples.numbered(np.concatenate([bodies, *beginnings]))
-    own, *of_beginnings = np.split(place, 3)
+    of_rules, *of_beginnings = np.split(place, 3)
     zeros = np.zeros(len(every), np.float32)
     rules = PathRules(every, zeros.copy(), zeros.copy(), zeros.astype(np.int32), np.array(types))
-    rules.confidence[own], rules.support[own] = confidence, support
+    rules.confidence[of_rules], rules.support[of_rules] = confidence, support
     for places in of_beginnings:
-        np.maximum.at(rules.promise, places, rules.confidence[own])
+        np.maximum.at(rules.promise, places, rules.confidence[of_rules])
     return rules
 
 
@@ -198,7 +170,9 @@ def _joined(samples: list[np.ndarray]) -> Iterator[np.ndarray]:
             waiting = []
 
 
-def _count(walker: Walker, links: Links, queries: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _count(
+    walker: Walker, links: Links, settings: StageSettings, queries: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The best rules of these queries' roles, as (body, confidence, support)."""
     facts = links.facts
     anchors, roles = facts.anchor[queries], facts.role[queries]
@@ -210,13 +184,13 @@ def _count(walker: Walker, links: Links, queries: np.ndarray) -> tuple[np.ndarra
     bodies, of_hit = triples.numbered(body[is_answer])
     rule, was_right = Lookup(bodies).find(body)
     hits = np.bincount(of_hit, mass[is_answer], len(bodies))
-    confidence = hits / (np.bincount(rule[was_right], mass[was_right], len(bodies)) + _DOUBT)
+    confidence = hits / (np.bincount(rule[was_right], mass[was_right], len(bodies)) + settings.path_pseudo_failures)
     rule_and_query, _ = triples.numbered(of_hit * len(queries) + query[is_answer])
     support = np.bincount(rule_and_query // len(queries), minlength=len(bodies))
 
     role = np.zeros(len(bodies), int)
     role[of_hit] = roles[query[is_answer]]
-    good = np.flatnonzero((support > 1) & (confidence > _LEAST_CONFIDENCE))
+    good = np.flatnonzero((support > 1) & (confidence > settings.least_path_confidence))
     good = good[np.lexsort((-(confidence * np.log(support + 1))[good], role[good]))]
-    good = good[triples.place_in_run(role[good]) < _RULES_PER_ROLE]
+    good = good[triples.place_in_run(role[good]) < settings.path_rules_per_role]
     return bodies[good], confidence[good], support[good]

@@ -10,6 +10,7 @@ from mkge_jax import files
 from mkge_jax.errors import UserError, require
 from mkge_jax.graph import changes as graph_changes
 from mkge_jax.graph import renumbering, resolving, triples
+from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities import catalogue
@@ -65,48 +66,61 @@ def add_entities(model: Model, entities: Mapping[str, Entity], feature_dir: file
     require(entities, Mapping, "entities", "a dict of id to Entity")
     if not entities:
         raise UserError("There are no entities to add.")
-    return place(model, assemble.of_entities(entities), feature_dir)
-
-
-def place(model: Model, newcomers: Graph, feature_dir: files.PathLike | None, described: int | None = None) -> Model:
-    """`apply`, for new entities that must each get a vector. The rules stay as they were mined.
-
-    Args:
-        described: how many of the entities, from the first, are the new ones. The others are ends of their links.
-    """
-    labels = newcomers.entities[:described]
-    if taken := [label for label in labels if label in model.entity_labels]:
+    newcomers, context = assemble.of_entities(entities), Context(choice.feature_folder(feature_dir))
+    if taken := [label for label in newcomers.entities if label in model.entity_labels]:
         raise UserError(f"The model already has {some(taken)}.")
-    context = Context(choice.feature_folder(feature_dir))
     larger = apply(model, newcomers, context, mines_again=False)
+    check_placed(larger, len(model.entities), context)
+    return larger
+
+
+def check_placed(model: Model, first_new: int, context: Context) -> None:
+    """Refuses new entities that have a bad picture, or that have got no vector."""
     if context.skipped:
         raise UserError(f"Cannot use {some(context.skipped)}.")
-    is_placed = np.any([view.present[len(model.entities) :] for view in larger.own_views.values()], axis=0)
+    is_placed = np.any([view.present[first_new:] for view in model.own_views.values()], axis=0)
     if not is_placed.all():
-        lost = [label for label, placed in zip(labels, is_placed, strict=True) if not placed]
+        lost = [label for label, placed in zip(model.entities[first_new:], is_placed, strict=True) if not placed]
         ready = _ready_made(model)
         why = f" Its {' and '.join(ready)} features were ready-made, so it has no encoder for those." if ready else ""
         raise UserError(
             f"Nothing places {some(lost)}: no picture, word or number that this model can use "
             f"(it has {', '.join(model.config.modality_names)}).{why}"
         )
-    return larger
+
+
+def with_described(
+    model: Model, described: Graph, entities: np.ndarray, count: int, context: Context
+) -> tuple[dict[str, Inputs], dict[str, Inputs], np.ndarray]:
+    """The model's inputs and captions for `count` entities, of which `entities` are `described`, and which got any."""
+    inputs, captions, has_inputs = dict(model.inputs), dict(model.captions), np.zeros(len(entities), bool)
+    for name in inputs:
+        modality = model.encoders.modality(name)
+        new = modality.checked(modality.prepare(described, context), described)
+        _check_width(model, name, new)
+        inputs[name], has_inputs = inputs[name].overlaid(entities, new, count), has_inputs | new.present
+        if name in captions:
+            new_captions = modality.captions(described, context) or Inputs.absent(len(entities))
+            captions[name] = captions[name].overlaid(entities, new_captions, count)
+    return inputs, captions, has_inputs
+
+
+def views_for(model: Model, inputs: ByModality, count: int) -> tuple[dict[str, Inputs], bool]:
+    """The model's views for `count` entities, encoded again where their inputs differ, and whether any do."""
+    views, has_changed = {}, False
+    for name, view in model.own_views.items():
+        changed = np.flatnonzero(_differs(model.inputs[name], inputs[name])) if name in inputs else np.zeros(0, int)
+        new = model.encoders.encode(name, inputs[name].select(changed)) if len(changed) else Inputs.absent(0)
+        views[name], has_changed = view.overlaid(changed, new, count), has_changed or len(changed) > 0
+    return views, has_changed
 
 
 def apply(model: Model, changes: Graph, context: Context, mines_again: bool = True) -> Model:
     smaller = _without(model, changes.removed)
     graph, entities = graph_changes.merged(smaller.graph, changes)
     described = graph_changes.as_merged(changes, graph, entities)
-    inputs, captions, count = dict(smaller.inputs), dict(smaller.captions), len(graph.entities)
-    is_described = entities >= len(smaller.entities)
-    for name in inputs:
-        modality = model.encoders.modality(name)
-        new = modality.checked(modality.prepare(described, context), described)
-        _check_width(model, name, new)
-        inputs[name], is_described = inputs[name].overlaid(entities, new, count), is_described | new.present
-        if name in captions:
-            new_captions = modality.captions(described, context) or Inputs.absent(len(entities))
-            captions[name] = captions[name].overlaid(entities, new_captions, count)
+    inputs, captions, has_inputs = with_described(smaller, described, entities, len(graph.entities), context)
+    is_described = has_inputs | (entities >= len(smaller.entities))
     waiting = _report_unused(model, changes)
     grown = _grown(smaller, graph, inputs, captions, mines_again, has_lost_entities=smaller is not model)
     if grown is model:
@@ -121,7 +135,7 @@ def apply(model: Model, changes: Graph, context: Context, mines_again: bool = Tr
         triples.contains(own.known, rows) if len(rows) else np.zeros(0, bool) for own in (smaller, grown)
     )
     ends = rows[was_fact & ~is_fact, ::2].ravel()
-    emptied = ends[~triples.occurring(grown.known, count)[ends]] if len(ends) else ends
+    emptied = ends[~triples.occurring(grown.known, len(graph.entities))[ends]] if len(ends) else ends
     journal = smaller.journal
     journal = dataclasses.replace(
         journal,
@@ -134,7 +148,7 @@ def apply(model: Model, changes: Graph, context: Context, mines_again: bool = Tr
     )
     told = repr((changes.fingerprint(), list(changes.kinds), sorted(changes.removed))).encode()
     content = [own.values[entities].tobytes() for own in inputs.values()]
-    return grown.but(journal=journal.followed_by(told, rows.tobytes(), *content))
+    return dataclasses.replace(grown, journal=journal.followed_by(told, rows.tobytes(), *content))
 
 
 def _report_unused(model: Model, changes: Graph) -> list[str]:
@@ -208,20 +222,16 @@ def carry_over(earlier: Model, model: Model) -> Model:
         return {name: own[name].overlaid(journal.entities, brought[name], count) for name in own}
 
     inputs, captions = joined(smaller.inputs, earlier.inputs), joined(smaller.captions, earlier.captions)
-    return _grown(smaller, graph, inputs, captions, True, has_lost_entities=smaller is not model).but(journal=journal)
+    grown = _grown(smaller, graph, inputs, captions, True, has_lost_entities=smaller is not model)
+    return dataclasses.replace(grown, journal=journal)
 
 
 def _grown(
     model: Model, graph: Graph, inputs: ByModality, captions: ByModality, mines_again: bool, has_lost_entities: bool
 ) -> Model:
     """The model moved to a graph whose entities and relations begin with its own."""
-    before, count = model.graph, len(graph.entities)
-    views, is_changed = {}, np.zeros(count, bool)
-    for name, view in model.own_views.items():
-        changed = np.flatnonzero(_differs(model.inputs[name], inputs[name])) if name in inputs else np.zeros(0, int)
-        new = model.encoders.encode(name, inputs[name].select(changed)) if len(changed) else Inputs.absent(0)
-        views[name], is_changed[changed] = view.overlaid(changed, new, count), True
-    if not has_lost_entities and not is_changed.any() and graph_changes.is_same(before, graph):
+    before, (views, has_changed) = model.graph, views_for(model, inputs, len(graph.entities))
+    if not has_lost_entities and not has_changed and graph_changes.is_same(before, graph):
         return model
     if not len(graph.train):
         raise UserError("This would leave the model without a training triple. Nothing was changed.")
@@ -239,10 +249,10 @@ def _grown(
 
         grown = refit.adjusted(grown, added, withdrawn, len(before.relations))
     if model.tuned:
-        grown = _with_tuning(grown, model)
+        grown = with_tuning(grown, model)
     old = len(before.entities)
     is_stale = mines_again and (has_other_facts or has_lost_entities or graph.texts[:old] != before.texts)
-    return _with_rules(grown, old, is_stale)
+    return _with_rules(grown, model, is_stale)
 
 
 def _differs(before: Inputs, after: Inputs) -> np.ndarray:
@@ -251,7 +261,7 @@ def _differs(before: Inputs, after: Inputs) -> np.ndarray:
     return after.present & (~extended.present | (extended.values != after.values).any(1))
 
 
-def _with_tuning(grown: Model, model: Model) -> Model:
+def with_tuning(grown: Model, model: Model) -> Model:
     """Keeps what `with_params` had changed, as a difference from the untuned tables."""
     plain, tuned = dataclasses.replace(model, tuned={}).tables, {}
     for name, table in model.tuned.items():
@@ -260,16 +270,15 @@ def _with_tuning(grown: Model, model: Model) -> Model:
     return dataclasses.replace(grown, tuned=tuned)
 
 
-def _with_rules(model: Model, first_new: int, mines_again: bool) -> Model:
+def _with_rules(model: Model, before: Model, mines_again: bool) -> Model:
     from mkge_jax.training import stages
 
     if not mines_again:
-        if model.rules is None or first_new == len(model.entities):
-            return model
-        mentioned = stages.text_links(model.config, model.graph, first_new)
-        return dataclasses.replace(model, text_links=links.with_newcomers(model.text_links, mentioned))
+        has_more = len(model.entities) > len(before.entities)
+        return dataclasses.replace(model, text_links=before.text_links_of(model.graph)) if has_more else model
     model = stages.remined(model)
     if model.calibration is None:  # A model of format 1, or one that has only now got valid triples.
         return stages.completed(model)
-    stage = model.stage and model.stage.for_relations(len(model.relations))
-    return model.but(stage=stage, calibration=model.calibration.for_relations(stages.fitting_facts(model)))
+    facts = Facts(stages.fitting_triples(model.graph), len(model.entities), len(model.relations))
+    reranker = model.reranker and model.reranker.for_relations(facts.relations)
+    return dataclasses.replace(model, reranker=reranker, calibration=model.calibration.for_relations(facts))

@@ -7,18 +7,24 @@ from pathlib import Path
 
 import numpy as np
 
-from mkge_jax import files
+from mkge_jax import files, sharding
 from mkge_jax.errors import UserError, require
+from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.modalities.protocol import Context
 from mkge_jax.model.trained import Model
 from mkge_jax.pretrained import choice
 from mkge_jax.progress import some
+from mkge_jax.reranking import index as indexes
 from mkge_jax.serving import growth
-from mkge_jax.serving.answers import numbered
+from mkge_jax.serving.answers import ASKED, numbered
+from mkge_jax.serving.finding import Source
+from mkge_jax.settings import STRUCTURE
 
 LABEL = "(new entity)"
 _LONGEST_NAME = 8
+_FEWEST_LINKS, _NEGATIVES = 64, 4096
+"""Fewer links are repeated, so that any number of them takes the same program."""
 
 
 def picture_paths(images: Sequence[files.PathLike] | files.PathLike) -> tuple[Path, ...]:
@@ -42,8 +48,8 @@ def added(
     numbers: Mapping[str, float] | None,
     links: Sequence[Sequence[str | None]],
     feature_dir: files.PathLike | None,
-) -> Model:
-    """The model with such an entity, as `LABEL`."""
+) -> Source:
+    """The model's graph and index with such an entity, as `LABEL` and with the last number. No table is copied."""
     require(text, (str, type(None)), "text", "text")
     if unknown := [name for name in numbers or () if name not in model.graph.attributes.names]:
         there = some(list(model.graph.attributes.names), 12) or "none"
@@ -51,28 +57,61 @@ def added(
     name, colon, description = (text or "").partition(": ")
     if not colon or len(name.split()) > _LONGEST_NAME:
         name, description = "", text or ""
-    graph = as_graph({LABEL: Entity(name, description, picture_paths(images), numbers=numbers or {})})
-    if links:
-        graph = _linked(graph, model, links)
-    return growth.place(model, graph, feature_dir, described=1)
-
-
-def _linked(graph: Graph, model: Model, links: Sequence[Sequence[str | None]]) -> Graph:
-    """The one-entity graph with these triples, and with their other ends as further entities."""
-    ids = np.array([numbered(model, link) for link in links], np.int32)
-    if not ((ids[:, ::2] < 0).sum(1) == 1).all():
-        raise UserError("A link has a relation and one known end, and the new entity's end is left open.")
-    ends, places = np.unique(ids[:, ::2], return_inverse=True)  # The open end is -1, so it comes first.
-    ids[:, ::2] = places.reshape(-1, 2)
-    blank = [""] * (len(ends) - 1)
-    return dataclasses.replace(
-        graph,
-        entities=[LABEL, *(model.entities[end] for end in ends[1:])],
-        relations=model.relations,
-        train=ids,
-        names=[*graph.names, *blank],
-        descriptions=[*graph.descriptions, *blank],
+    described = as_graph({LABEL: Entity(name, description, picture_paths(images), numbers=numbers or {})})
+    before, number, facts = model.graph, len(model.entities), _facts(model, links)
+    graph = dataclasses.replace(
+        before,
+        entities=[*before.entities, LABEL],
+        train=np.concatenate([before.train, facts]),
+        names=[*before.names, *described.names],
+        descriptions=[*before.descriptions, *described.descriptions],
+        kinds=[*before.kinds, ""] if before.kinds else (),
     )
+    changed = np.union1d(facts[:, ::2], [number])
+    rows = _rows(model, graph, described, facts, changed, Context(choice.feature_folder(feature_dir)))
+    stated = np.concatenate([graph.train, *(model.splits[split] for split in graph.held_out)])
+    evidence = model.stated(stated, model.text_links_of(graph), graph)
+    index = indexes.patched(model.all_facts_index, changed, rows.for_index, evidence, model.mined)
+    return Source(
+        model,
+        graph,
+        index,
+        *(Facts(part.triples, number + 1, part.relations) for part in (model.unstated, model.denied)),
+    )
+
+
+def _facts(model: Model, links: Sequence[Sequence[str | None]]) -> np.ndarray:
+    ids = np.array([numbered(model, link) for link in links], np.int32).reshape(-1, 3)
+    if not ((ids[:, ::2] == ASKED).sum(1) == 1).all():
+        raise UserError("A link has a relation and one known end, and the new entity's end is left open.")
+    ids[ids == ASKED] = len(model.entities)
+    return np.unique(ids, axis=0)
+
+
+def _rows(
+    model: Model, graph: Graph, described: Graph, facts: np.ndarray, wanted: np.ndarray, context: Context
+) -> Model:
+    """As `Model.select` of the `wanted` entities of `graph`. The last is the new one, placed by inputs and facts."""
+    from mkge_jax.training import refit
+
+    is_fitted, entities = len(facts) > 0 and STRUCTURE in model.own_views, wanted
+    if is_fitted:
+        entities = refit.participants(facts, graph.trained, np.random.default_rng(model.config.seed), _NEGATIVES)
+    others, count = model.select(entities[:-1]), len(entities)
+    inputs, captions, _ = growth.with_described(others, described, np.array([count - 1]), count, context)
+    part = dataclasses.replace(
+        others,
+        graph=dataclasses.replace(others.graph, entities=[*others.entities, LABEL]),
+        inputs=inputs,
+        captions=captions,
+        own_views=growth.views_for(others, inputs, count)[0],
+        tuned={},
+    )
+    if is_fitted:
+        repeated = np.resize(facts, (sharding.next_power_of_two(max(len(facts), _FEWEST_LINKS)), 3))
+        part = refit.fitted(part, entities, repeated, np.arange(count) == count - 1)
+    growth.check_placed(part, count - 1, context)
+    return (growth.with_tuning(part, others) if model.tuned else part).select(entities.searchsorted(wanted))
 
 
 def inputs(model: Model, modality: str, entities: Sequence[Entity], feature_dir: files.PathLike | None) -> np.ndarray:

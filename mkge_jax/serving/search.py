@@ -10,11 +10,11 @@ from mkge_jax import files
 from mkge_jax.errors import UserError, require
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.graph.triples import top
 from mkge_jax.modalities.protocol import Context
 from mkge_jax.model.trained import Model
 from mkge_jax.pretrained import choice
 from mkge_jax.progress import some
-from mkge_jax.retrieval.candidates import top
 from mkge_jax.serving import newcomer
 from mkge_jax.serving.answers import Limits
 

@@ -94,6 +94,9 @@ class Checkpoints:
         metadata = {"format": FORMAT, "checksum": int(_checksum(tree)), "notes": notes}
         context = ocp.Context()
         context.asynchronous.timeout_secs = hosts.PATIENCE_SECONDS  # Each host waits for the others' writes.
+        context.array.saving.use_compression = False  # It gains little on floats, and needs copies of the tables.
+        # Under a limit, a larger table is cut at a divisor of its rows. For a prime number, that is at every row.
+        context.array.saving.ocdbt_target_data_file_size = 0
         try:
             with context:
                 ocp.save(path, _by_path(tree), overwrite=True, custom_metadata=metadata)

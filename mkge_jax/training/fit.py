@@ -22,7 +22,7 @@ from mkge_jax.progress import log
 from mkge_jax.rules.evidence import Evidence
 from mkge_jax.rules.paths import PathRules
 from mkge_jax.settings import STRUCTURE
-from mkge_jax.training import loop, stages, tables, warm_start
+from mkge_jax.training import loop, memory, stages, tables, warm_start
 from mkge_jax.training.state import RELATION, Data, Problem
 
 if TYPE_CHECKING:
@@ -85,6 +85,7 @@ class Fitting:
     ) -> tuple[Model, loop.Outcome]:
         """Trains, and gives the model with its one-step rules: all that `score_fn` needs."""
         config, graph = self.config, self._graph
+        memory.check(config, self.problem, len(graph.entities), mesh)
         is_validated = config.eval_every and len(graph.valid)
         validation = Validation(graph.valid, stages.fitting_triples(graph), mesh, ranker) if is_validated else None
         # The host mines the rules while the step is compiled and the first epochs run.
@@ -95,7 +96,7 @@ class Fitting:
         text_links, evidence = rules()
         model = self.model(outcome.params)
         if validation:
-            model = model.but(mix=validation.mix(model))
+            model = dataclasses.replace(model, mix=validation.mix(model))
             evidence = evidence and validation.weighed(model.vectors, evidence)
         return model.with_evidence(evidence, text_links), outcome
 

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from mkge_jax import progress, sharding
+from mkge_jax import allocator, progress, sharding
 from mkge_jax.errors import UserError
 from mkge_jax.modalities.protocol import Weights
 from mkge_jax.progress import log
@@ -149,6 +149,7 @@ class Loop:
             if self._checkpoints:
                 log.warning("Saved at epoch %d. The same command resumes.", self._epoch)
             raise KeyboardInterrupt if signalled == signal.SIGINT else SystemExit(128 + int(signalled))
+        del self._state  # Its room is needed for the host's copy.
         return Outcome(self._on_host(self._best), history)
 
     def _record(self, block_losses: np.ndarray) -> None:
@@ -162,6 +163,7 @@ class Loop:
     def _review(self) -> None:
         """Keeps these parameters, or their blend with the best so far, if that is better. Of equals, the later wins."""
         history, params = self._history, self._state.params
+        allocator.release_freed_memory()
         if self._validate:
             record = max((mrr for _, mrr in history.validations), default=-math.inf)
             mrr = self._validate(params, self._data)
@@ -169,17 +171,20 @@ class Loop:
                 blend = _blend(params, self._best, self._schedule.averaging)
                 if (blend_mrr := self._validate(blend, self._data)) > mrr:
                     params, mrr = blend, blend_mrr
+                del blend
             history.validations.append((self._epoch, mrr))
             history.stale = 0 if mrr > record else history.stale + 1
             if 0 < self._schedule.patience <= history.stale:
                 history.stopped_under = self._schedule.epochs
             if mrr < record:
                 return
-        self._best, history.best_epoch = _copy(params), self._epoch
+        del self._best  # Its room is needed for the copy.
+        self._best, history.best_epoch = _copy(params) if params is self._state.params else params, self._epoch
 
     def _save(self) -> None:
         if self._checkpoints and self._history.position != self._saved_position:
             started = time.monotonic()
+            allocator.release_freed_memory()
             tree = {"state": self._state, "best": self._best}
             self._checkpoints.save(self._history.position, tree, dataclasses.asdict(self._history))
             self._saved_position, now = self._history.position, time.monotonic()

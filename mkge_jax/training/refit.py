@@ -22,14 +22,12 @@ from mkge_jax.training.state import RELATION, Problem
 _EPOCHS, _LEAST_STEPS = 6, 20
 _REPLAYED_PER_ENTITY = 8
 _NEIGHBOUR_RATE = 0.5
-_NONE = np.zeros((0, 3), np.int32)
-_OTHERS = 20_000
-"""Entities that take part only as negatives."""
+_OTHERS, _ROUNDING = 20_000, 256
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class _Fixed(Modality):
-    """A view that stays as it is. Its inputs are its vectors."""
+    """A view that stays as it is. Its inputs are its vectors. Equal ones let two fits share a compiled step."""
 
     name: str = dataclasses.field()
 
@@ -43,7 +41,7 @@ class _Fixed(Modality):
         return values
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
+@dataclasses.dataclass(frozen=True)
 class _Adjusted(_Fixed):
     """Structure vectors with a learned correction. An input is the vector, the correction's weight and its row."""
 
@@ -62,42 +60,61 @@ class _Adjusted(_Fixed):
 
 def adjusted(model: Model, added: np.ndarray, withdrawn: np.ndarray, old_relations: int) -> Model:
     """`model` has the new graph and views, but still the old relation table and structure vectors."""
-    graph, rng = model.graph, np.random.default_rng(model.config.seed)
-    is_moved = triples.occurring(np.concatenate([added, withdrawn]), len(graph.entities))
-    replayed = _replayed(graph.train[~triples.contains(added, graph.train)], is_moved & graph.trained, rng)
-    return placed(model, added, is_moved, replayed, old_relations)
+    graph, rng, count = model.graph, np.random.default_rng(model.config.seed), len(model.entities)
+    is_moved = triples.occurring(np.concatenate([added, withdrawn]), count) & graph.trained
+    facts = np.concatenate([added, _replayed(graph.train[~triples.contains(added, graph.train)], is_moved, rng)])
+    facts = facts if len(facts) else graph.train[:1]
+    entities = participants(facts, graph.trained, rng)
+    # A vector moves the less freely, the more of its triples are old.
+    degree, new = (np.bincount(rows[:, ::2].ravel(), minlength=count)[entities] for rows in (graph.train, added))
+    freedom = _NEIGHBOUR_RATE * np.sqrt(np.maximum(new, 1) / np.maximum(degree, 1))
+    part, views = fitted(model.select(entities), entities, facts, is_moved[entities], freedom, old_relations), {}
+    if STRUCTURE in part.own_views:
+        moved = part.own_views[STRUCTURE].select(np.flatnonzero(is_moved[entities]))
+        views[STRUCTURE] = model.own_views[STRUCTURE].overlaid(entities[is_moved[entities]], moved, count)
+    return dataclasses.replace(model, own_views={**model.own_views, **views}, relation_table=part.relation_table)
 
 
-def placed(
-    model: Model, added: np.ndarray, is_moved: np.ndarray, replayed: np.ndarray = _NONE, old_relations: int = 0
+def participants(facts: np.ndarray, trained: np.ndarray, rng: np.random.Generator, others: int = _OTHERS) -> np.ndarray:
+    """The entities of these triples and about so many others, which serve as negatives.
+
+    The total is rounded, so that fits of a similar size share a program.
+    """
+    takes_part = triples.occurring(facts, len(trained))
+    wanted = sharding.round_up(takes_part.sum() + others, _ROUNDING) - takes_part.sum()
+    takes_part[rng.permutation(np.flatnonzero(trained & ~takes_part))[:wanted]] = True
+    return np.flatnonzero(takes_part)
+
+
+def fitted(
+    part: Model,
+    entities: np.ndarray,
+    facts: np.ndarray,
+    is_moved: np.ndarray,
+    freedom: np.ndarray | float = 1.0,
+    old_relations: int = 0,
 ) -> Model:
-    """Fits the structure vectors that `is_moved`, and any relations after the old ones, to both sets of triples."""
-    graph, config, rng = model.graph, model.config, np.random.default_rng(model.config.seed)
-    count, old_relations = len(graph.entities), old_relations or len(graph.relations)
-    is_moved, fitted = is_moved & graph.trained, np.concatenate([added, replayed])
-    if not len(fitted):
-        fitted = graph.train[:1]
-    takes_part = triples.occurring(fitted, count)
-    takes_part[rng.permutation(np.flatnonzero(graph.trained))[:_OTHERS]] = True
-    entities, moved = np.flatnonzero(takes_part), np.flatnonzero(is_moved)
+    """Fits the structure vectors that `is_moved`, and any relations after the old ones, to these triples.
 
+    Args:
+        part: from `Model.select` of the `entities`, by which `facts` are numbered. The other arrays have its rows.
+        freedom: how freely a vector moves, unless the entity has none yet.
+    """
+    config, old_relations, moved = part.config, old_relations or len(part.relations), np.flatnonzero(is_moved)
     inputs: dict[Modality, Inputs] = {
-        _Fixed(name): model.own_views[name].select(entities) for name in config.modality_names if name != STRUCTURE
+        _Fixed(name): part.own_views[name] for name in config.modality_names if name != STRUCTURE
     }
-    if STRUCTURE in model.own_views:
-        base, weight = _base_and_weight(model, is_moved, added)
-        row = np.maximum(np.cumsum(is_moved) - 1, 0).astype(np.float32)
-        values = np.column_stack([base[entities], weight[entities], row[entities]])
-        present = (model.own_views[STRUCTURE].present | is_moved)[entities]
-        inputs = {_Adjusted(STRUCTURE, max(len(moved), 1)): Inputs(values, present)} | inputs
-    renumbered = fitted.copy()
-    renumbered[:, ::2] = entities.searchsorted(fitted[:, ::2])
+    if structure := part.own_views.get(STRUCTURE):
+        base = structure.values if config.fusion == "sum" else part.tables[STRUCTURE]
+        weight = (np.where(structure.present, freedom, 1) * is_moved).astype(np.float32)
+        values = np.column_stack([base, weight, np.maximum(np.cumsum(is_moved) - 1, 0).astype(np.float32)])
+        inputs = {_Adjusted(STRUCTURE, max(len(moved), 1)): Inputs(values, structure.present | is_moved)} | inputs
+    renumbered = facts.copy()
+    renumbered[:, ::2] = entities.searchsorted(facts[:, ::2])
     settings = dataclasses.replace(
-        config, structure_dropout=0.0, view_dropout=0.0, batch_size=min(config.batch_size, len(fitted))
+        config, structure_dropout=0.0, view_dropout=0.0, batch_size=min(config.batch_size, len(facts))
     )
-    problem = Problem.of(
-        settings, renumbered, len(graph.relations), inputs, {RELATION: _relations(model, old_relations)}
-    )
+    problem = Problem.of(settings, renumbered, len(part.relations), inputs, {RELATION: _relations(part, old_relations)})
     problem = dataclasses.replace(problem, fixed_relations=old_relations)
     epochs = max(
         _EPOCHS * (1 if config.loss == "softmax" else 10),
@@ -107,13 +124,13 @@ def placed(
     if outcome.failure:
         raise NonFiniteError(outcome.failure)
 
-    views = dict(model.own_views)
-    if STRUCTURE in views and len(moved):
+    views = dict(part.own_views)
+    if structure and len(moved):
         vectors = base[moved] + weight[moved, None] * outcome.params[STRUCTURE]
         if config.unit_ball:
             vectors /= np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1)
-        views[STRUCTURE] = views[STRUCTURE].overlaid(moved, Inputs(vectors, np.ones(len(moved), bool)), count)
-    return dataclasses.replace(model, own_views=views, relation_table=outcome.params[RELATION])
+        views[STRUCTURE] = structure.overlaid(moved, Inputs(vectors, np.ones(len(moved), bool)), len(entities))
+    return dataclasses.replace(part, own_views=views, relation_table=outcome.params[RELATION])
 
 
 def _replayed(old: np.ndarray, is_moved: np.ndarray, rng: np.random.Generator) -> np.ndarray:
@@ -124,15 +141,6 @@ def _replayed(old: np.ndarray, is_moved: np.ndarray, rng: np.random.Generator) -
     is_wanted = np.zeros(len(ends), bool)
     is_wanted[order] = is_moved[ends[order]] & (triples.place_in_run(ends[order]) < _REPLAYED_PER_ENTITY)
     return shuffled[is_wanted.reshape(-1, 2).any(1)]
-
-
-def _base_and_weight(model: Model, is_moved: np.ndarray, added: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each structure vector starts, and how freely it moves: less, the more of its triples are old."""
-    own, count = model.own_views[STRUCTURE], len(is_moved)
-    base = own.values if model.config.fusion == "sum" else model.tables[STRUCTURE]
-    degree, new = (np.bincount(rows[:, ::2].ravel(), minlength=count) for rows in (model.graph.train, added))
-    weight = np.where(own.present, _NEIGHBOUR_RATE * np.sqrt(np.maximum(new, 1) / np.maximum(degree, 1)), 1)
-    return base, (weight * is_moved).astype(np.float32)
 
 
 def _relations(model: Model, old: int) -> Mapping[str, Any]:

@@ -62,8 +62,13 @@ def build(problem: Problem, mesh: sharding.AnyMesh) -> jax.stages.Wrapped:
     The state is donated. Randomness depends only on the seed and the block's number, so how a run is cut
     into calls does not change it.
     """
-    program = Program.of(problem, mesh.size)
-    state_specs, whole = specs(problem, abstract(problem, mesh)), sharding.WHOLE
+    leaves, structure = jax.tree.flatten(specs(problem, abstract(problem, mesh)))
+    return _on_mesh(Program.of(problem, mesh.size), mesh, structure, tuple(leaves))
+
+
+@functools.lru_cache(maxsize=4)
+def _on_mesh(program: "Program", mesh: sharding.AnyMesh, structure: Any, leaves: tuple) -> jax.stages.Wrapped:
+    state_specs, whole = structure.unflatten(leaves), sharding.WHOLE
     mapped = jax.shard_map(
         program.train,
         mesh=mesh,
@@ -105,7 +110,7 @@ class Program:
         modalities = [modality.for_batches(data.inputs[modality.name], batches) for modality in problem.modalities]
         universal = frozenset(name for name, inputs in data.inputs.items() if inputs.present.all())
         whole = frozenset(data.inputs.keys() - {STRUCTURE} if is_crowded else ())
-        return cls(problem.settings, plan, modalities, universal, whole, problem.fixed_relations)
+        return cls(problem.settings, plan, tuple(modalities), universal, whole, problem.fixed_relations)
 
     @property
     def scorer(self) -> Scorer:

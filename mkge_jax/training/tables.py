@@ -9,7 +9,6 @@ import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax import sharding
-from mkge_jax.backend import placing
 from mkge_jax.embedding import fusion, similarity
 from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.graph.inputs import Inputs
@@ -49,7 +48,7 @@ class Others(NamedTuple):
         )
         by_entity = np.where(trained, trained.cumsum(), (~trained).cumsum()) - 1, has_no_view.cumsum() * has_no_view
         row, is_trained, direction = (
-            placing.pad_rows(array, sharding.round_up(len(trained), _block(len(trained)) * devices))
+            sharding.pad_rows(array, sharding.round_up(len(trained), _block(len(trained)) * devices))
             for array in (by_entity[0].astype(np.int32), trained, by_entity[1].astype(np.int32))
         )
         rest = {name: own.select(untrained if len(untrained) else slice(1)) for name, own in inputs.items()}

@@ -52,7 +52,7 @@ def of_values(name: str, cells: Sequence[str]) -> str:
     sample = quantities.sample_of(cells)
     if not sample or _mostly(sample, r"(?i)(https?://|data:).*") and not _repeat(cells):
         return IGNORE
-    if 2 * sum(picture_files._is_picture(cell) for cell in sample) > len(sample):
+    if 2 * sum(picture_files.is_picture(cell) for cell in sample) > len(sample):
         return PICTURE
     if quantities.are_quantities(sample):
         is_code = attributes.is_identifier(name) or any(re.fullmatch(r"0\d+", cell) for cell in sample)

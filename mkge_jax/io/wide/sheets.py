@@ -138,7 +138,7 @@ def _opened(name: str, source: Any, id: str | None, is_one_of_several: bool, not
     if not len(table):
         raise UserError(f"{table.source} has no rows below its header.")
     first_filled = next(place for place, cell in enumerate(table.cells(len(table) - 1)) if cell)
-    table = entity_files._without_total(table, first_filled, lambda label: False, notes)
+    table = entity_files.without_total(table, first_filled, lambda label: False, notes)
     asked = [own.removeprefix(f"{name}.") if own not in header else own for own in asked]
     chosen = [own for own in asked if own in header]
     if is_one_of_several:  # Another table's id is a link here.

@@ -7,12 +7,12 @@ import fastapi
 from fastapi import Response
 
 from mkge_jax.model.trained import Model
-from mkge_jax.server import schemas, visitors
-from mkge_jax.server.editions import Edition, Source
-from mkge_jax.server.guard import as_json
-from mkge_jax.server.lanes import Batcher, Lane
 from mkge_jax.serving import predictor, thumbnails
 from mkge_jax.serving.answers import Answer, Limits, Query, numbered
+from mkge_jax.web import schemas, visitors
+from mkge_jax.web.editions import Edition, Source
+from mkge_jax.web.guard import as_json
+from mkge_jax.web.lanes import Batcher, Lane
 
 _SUGGESTED_PER_QUERY = 3
 
@@ -91,8 +91,8 @@ class Api:
 
     async def missing_facts(self, request: schemas.MissingFacts) -> Response:
         """The triples of a relation that the data most likely lacks. On a large graph this takes seconds."""
-        twin = self._source.edition.twin
-        answers = await self._slow.run(predictor.missing_facts, twin, request.relation, **request.limits())
+        model = self._source.edition.model
+        answers = await self._slow.run(predictor.missing_facts, model, request.relation, **request.limits())
         return as_json({"answers": answers})
 
     async def search(self, request: schemas.Search) -> Response:
@@ -105,7 +105,7 @@ class Api:
         It is the head, or the tail if `head` is given; a `head` of `?` asks for its heads. With no relation, its best
         links under all relations are listed.
         """
-        return as_json({"answers": await self._slow.run(visitors.new_entity, self._source.edition.twin, request)})
+        return as_json({"answers": await self._slow.run(visitors.new_entity, self._source.edition.model, request)})
 
     async def entity(self, entity: Text, per_relation: Count = 50) -> schemas.EntityFacts:
         """An entity's name, description, numbers and facts."""

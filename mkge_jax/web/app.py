@@ -12,10 +12,10 @@ from fastapi.exceptions import RequestValidationError
 
 from mkge_jax.errors import NonFiniteError, UserError
 from mkge_jax.progress import clipped, some
-from mkge_jax.server.api import Api
-from mkge_jax.server.editions import Source
-from mkge_jax.server.guard import Guard, refusal
-from mkge_jax.server.lanes import BusyError
+from mkge_jax.web.api import Api
+from mkge_jax.web.editions import Source
+from mkge_jax.web.guard import Guard, refusal
+from mkge_jax.web.lanes import BusyError
 
 _PAGES = {
     "/": ("index.html", "text/html"),
@@ -58,7 +58,7 @@ def create(source: Source, hosts: Collection[str] = (), poll_seconds: float = 1)
     app = FastAPI(title="mkge", version="1", docs_url=None, redoc_url=None, redirect_slashes=False, lifespan=lifespan)
     app.include_router(Api(source).router())
     for path, (name, media_type) in _PAGES.items():
-        content = (importlib.resources.files("mkge_jax.server") / "static" / name).read_bytes()
+        content = (importlib.resources.files("mkge_jax.web") / "static" / name).read_bytes()
         app.add_route(path, Response(content, media_type=media_type), ["GET"], include_in_schema=False)  # type: ignore[arg-type]
     for kind in (UserError, RequestValidationError, BusyError):
         app.add_exception_handler(kind, _refuse)

@@ -7,8 +7,8 @@ import numpy as np
 
 from mkge_jax.model.trained import Model
 from mkge_jax.pretrained.choice import READY_MADE
-from mkge_jax.server import schemas
 from mkge_jax.serving import thumbnails
+from mkge_jax.web import schemas
 
 _EXAMPLES, _EXAMPLES_TRIED = 24, 2000
 

@@ -1,47 +1,37 @@
 """The model that is being served, and its replacement when the workdir gets a newer one."""
 
-import dataclasses
 import logging
 import os
 from collections.abc import Callable
 
-import numpy as np
-
 from mkge_jax import files
 from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
-from mkge_jax.retrieval.candidates import Queries
-from mkge_jax.server.browsing import Directory
 from mkge_jax.serving import thumbnails
 from mkge_jax.serving.answers import Query
 from mkge_jax.serving.predictor import Predictor
+from mkge_jax.web.browsing import Directory
 
-log = logging.getLogger("mkge_jax.server")
+log = logging.getLogger("mkge_jax.web")
 
 Stamp = tuple[int, ...] | None
 
 
 class Edition:
-    """A model that is ready to answer. A request keeps to the edition that it began with.
-
-    Attributes:
-        predictor: for the thread of quick questions.
-        twin: the model for the thread of slow ones. It has the same arrays, and makes preparations of its own when it
-            is first asked, since those serve one thread at a time.
-    """
+    """A model that is ready to answer. A request keeps to the edition that it began with."""
 
     def __init__(self, model: Model, number: int):
         self.model, self.number = model, number
-        self.predictor, self.twin = Predictor(model), dataclasses.replace(model)
+        self.predictor = Predictor(model)
         self.directory = Directory(model)
         self._warm_up()
 
     def _warm_up(self) -> None:
         """Compiles each size of batch and builds the indexes. A model that cannot answer fails here."""
         entity, relation = self.model.entities[0], self.model.relations[0]
-        for size in self.model.answering.retriever.sizes:
-            self.model.answering.rank(Queries(*np.zeros((2, size), int)))
-        self.predictor.predict_many([Query(entity, relation, None), Query(None, relation, entity)])
+        for size in self.model.all_facts_index.blocks.sizes:
+            for query in (Query(entity, relation, None), Query(None, relation, entity)):
+                self.predictor.predict_many([query] * size, top_k=1)
         other = self.model.entities[-1]
         self.predictor.predict_many([Query(entity, None, other), Query(entity, relation, other)], top_k=1, explain=True)
         self.model.entity_labels.matches("")

@@ -10,10 +10,10 @@ from pathlib import Path
 from mkge_jax.errors import UserError
 from mkge_jax.io import picture_decoding
 from mkge_jax.model.trained import Model
-from mkge_jax.server import schemas
 from mkge_jax.serving import search as searching
 from mkge_jax.serving.answers import Answer
 from mkge_jax.serving.predictor import Predictor
+from mkge_jax.web import schemas
 
 MAX_PIXELS = 64_000_000
 

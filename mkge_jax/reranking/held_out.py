@@ -1,0 +1,48 @@
+"""Triples that are hidden from an index, to learn from or to measure by."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from mkge_jax.graph import triples
+from mkge_jax.graph.facts import Facts
+from mkge_jax.reranking import network
+from mkge_jax.reranking.index import Index
+
+_MANY_NEWCOMERS = 100
+
+
+class HeldOutSet(NamedTuple):
+    """
+    Attributes:
+        known: the facts that are not in the index and may be read, `hidden` included. They are no wrong answers.
+        unlabelled: for each hidden triple, how many like it are in test, and so look false.
+    """
+
+    index: Index  # type: ignore[assignment]
+    hidden: np.ndarray
+    known: Facts
+    unlabelled: float = 0.0
+
+    @classmethod
+    def of(
+        cls, index: Index, hidden: np.ndarray, others: np.ndarray | None = None, unlabelled: float = 0.0
+    ) -> "HeldOutSet":
+        known = hidden if others is None else triples.distinct(np.concatenate([hidden, others]))
+        return cls(index, hidden, Facts(known, index.facts.entities, index.facts.relations), unlabelled)
+
+    @property
+    def has_many_newcomers(self) -> bool:
+        """Whether the hidden triples show what becomes of entities without stated facts."""
+        return int(self.index.is_new[self.hidden[:, ::2]].any(1).sum()) >= _MANY_NEWCOMERS
+
+    def tested_entities(self) -> np.ndarray:
+        """`bool[entities]`. A split with few new entities says nothing about the new entities that it lacks."""
+        return ~self.index.is_new | triples.occurring(self.hidden, self.known.entities) | self.has_many_newcomers
+
+
+def fold_of(facts: np.ndarray) -> np.ndarray:
+    """Each triple's fold. It depends only on the pair of entities, so a triple and its inverse fall together."""
+    low, high = np.sort(facts[:, ::2].astype(np.uint64), axis=1).T
+    mixed = (low * np.uint64(0x9E3779B97F4A7C15) + high) * np.uint64(0xBF58476D1CE4E5B9)
+    return ((mixed >> np.uint64(40)) % np.uint64(network.FOLDS)).astype(np.int32)
