@@ -36,9 +36,9 @@ def joined(parts: Iterable[Result]) -> Result:
     return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
 
-def each(function: Callable[[Item], None], items: Iterable[Item]) -> None:
-    """`ordered`, for a function that returns nothing."""
-    collections.deque(ordered(function, items), maxlen=0)
+def each(function: Callable[[Item], None], items: Iterable[Item], in_turn: bool = False) -> None:
+    """`ordered`, for a function that returns nothing. With `in_turn` there are no threads."""
+    collections.deque((map if in_turn else ordered)(function, items), maxlen=0)
 
 
 def ordered(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
@@ -53,15 +53,6 @@ def ordered(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterat
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-
-
-def one_ahead(items: Iterable[Item]) -> Iterator[Item]:
-    """Makes each item before it gives the one before, so that the devices work while the host reads a result."""
-    waiting: list[Item] = []
-    for item in items:
-        yield from waiting
-        waiting = [item]
-    yield from waiting
 
 
 def shared_out(description: str, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

@@ -1,6 +1,5 @@
 """Ranks by counting: 1, plus the rivals that score higher, plus half of those that tie."""
 
-import functools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -107,41 +106,45 @@ class Ranker:
         check_finite(_sums(views), *params.relations.values())
         asked = triples.by_role(self._asked, params.relation_count)
 
-        def batches(labels: np.ndarray | int) -> Iterator[tuple[Questions, Batch]]:
-            questions = in_batches(blocks, most_roles(params.scorer, 2 * params.relation_count), asked, labels)
-            prepare = functools.partial(self._batch, params, blocks)
-            for part, batch in parallel.ordered(prepare, questions):
-                anchors = scan.padded(part.queries.anchors, len(batch.roles))
-                yield part, batch._replace(anchors=look_up(self._mesh)(views, anchors))
+        roles = most_roles(params.scorer, 2 * params.relation_count)
+
+        def arguments(part: Questions) -> tuple[scan.Entities, Any, Batch]:
+            return scan.Entities(views), relations, self._batch(params, blocks, views, part)
 
         program, labels = scan.program(params.scorer, blocks), np.zeros(len(asked), int)
-        if kernel := self._kernel(params.scorer, blocks, (views, relations), batches(np.arange(len(asked)))):
+        first = map(arguments, in_batches(blocks, roles, asked, np.arange(len(asked))))
+        if kernel := self._kernel(params.scorer, blocks, first):
             program, labels = kernel, np.arange(len(asked))  # It counts for one answer to each query.
         counts = np.zeros((2, len(asked)), int)
-        started = ((part, program(scan.Entities(views), relations, batch)[0]) for part, batch in batches(labels))
-        for part, counted in parallel.one_ahead(started):
+
+        def count(part: Questions) -> None:
+            counted = blocks.launched(program, *arguments(part))[0]
             score, *half = (np.asarray(array)[: len(part.rows)] for array in counted)
             check_finite(score)
             counts[:, part.rows] = half
+
+        # Hosts must launch their collectives in one order, which threads would not keep.
+        parallel.each(count, in_batches(blocks, roles, asked, labels), in_turn=jax.process_count() > 1)
         return Ranks.of(*counts).by_side()
 
-    def _batch(self, params: Params, blocks: Blocks, part: Questions) -> tuple[Questions, Batch]:
-        """The batch has no `anchors` yet. Looking them up is for one thread, so that hosts do so in one order."""
+    def _batch(self, params: Params, blocks: Blocks, views: Views, part: Questions) -> Batch:
         size = blocks.size_for(len(part.queries.anchors), len(part.answers))
+        anchors, roles = (scan.padded(ids, size) for ids in part.queries)
         known = self._known.select(part.rows[triples.run_starts(part.query)]).pairs()
         bonuses = params.evidence.bonuses(*part.queries) if params.evidence else Sparse.of([], np.add)
         asked = Asked.of(blocks.asked_room(size), part.query, part.answers, bonuses.at(part.query, part.answers))
-        return part, Batch({}, scan.padded(part.queries.roles, size), Adjustments.of(bonuses, known, size), asked)
+        return Batch(
+            blocks.launched(look_up(self._mesh), views, anchors), roles, Adjustments.of(bonuses, known, size), asked
+        )
 
-    def _kernel(self, scorer: Scorer, blocks: Blocks, placed: tuple, batches: Iterator[tuple[Questions, Batch]]) -> Any:
-        """The kernel's program, if it is wanted and gets the first of the batches right."""
+    def _kernel(self, scorer: Scorer, blocks: Blocks, batches: Iterator[tuple]) -> Any:
+        """The kernel's program, if it is wanted and is right on the first of these arguments."""
         method = default_method(self._mesh.devices.flat[0]) if self._method == "auto" else self._method
         if method == "portable" or scorer.kind != "l1":
             return None
         from mkge_jax.retrieval import kernel  # Pallas is slow to import.
 
-        program, batch = kernel.program(scorer, blocks, method), next(batches)[1]
-        arguments = scan.Entities(placed[0]), placed[1], batch
+        program, arguments = kernel.program(scorer, blocks, method), next(batches)
         form = (method, scorer, blocks, tuple(array.shape for array in jax.tree.leaves(arguments)))
         is_first_use = form not in _kernel_faults
         if is_first_use:

@@ -278,7 +278,7 @@ class _Scan:
 
     def rivals(self, block: jax.Array, thresholds: jax.Array, counts: jax.Array) -> jax.Array:
         """`counts` with this block's `half_places` added."""
-        asked, size = self.batch.asked, min(len(thresholds), max(len(block) // 8, 4))
+        asked, size = self.batch.asked, min(len(thresholds), max(len(block) // 4, 4))
 
         def step(number: jax.Array, counts: jax.Array) -> jax.Array:
             part = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=number * size, slice_size=size)
