@@ -1,6 +1,7 @@
 """Nothing that is fitted may know which triples are in test."""
 
 import dataclasses
+import types
 
 import helpers
 import numpy as np
@@ -9,6 +10,7 @@ import safetensors.numpy
 
 import mkge_jax
 from mkge_jax.reranking import logistic, network
+from mkge_jax.reranking.held_out import HeldOutSet
 
 
 def stored(graph, folder, **settings):
@@ -53,3 +55,12 @@ def test_confidence_allows_for_the_number_of_test_triples_that_look_false(assume
     inputs, relations = np.pad(logits[:, None], ((0, 0), (0, 2))).astype(np.float32), np.zeros(len(logits), int)
     sample = logistic.Sample(inputs, relations, is_marked, np.ones(len(logits)), np.full(len(logits), assumed))
     assert np.abs(logistic.fit(sample, 1)(inputs, relations) - odds / (1 + odds)).mean() < 0.02
+
+
+def test_a_simulated_cold_start_does_not_count_the_graphs_real_new_entities_as_wrong():
+    """Their true answers may be in test, where a fit cannot tell them from false ones."""
+    is_new = np.arange(400) >= 200
+    index = types.SimpleNamespace(is_new=is_new, facts=types.SimpleNamespace(entities=400, relations=1))
+    simulated = np.stack([np.arange(200, 350), np.zeros(150, int), np.arange(150)], axis=1)
+    assert np.flatnonzero(~HeldOutSet.of(index, simulated).tested_entities()).tolist() == [*range(350, 400)]
+    assert HeldOutSet.of(index, np.concatenate([simulated, [[0, 0, 1]]])).tested_entities().all()

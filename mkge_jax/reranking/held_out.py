@@ -36,9 +36,19 @@ class HeldOutSet(NamedTuple):
         """Whether the hidden triples show what becomes of entities without stated facts."""
         return int(self.index.is_new[self.hidden[:, ::2]].any(1).sum()) >= _MANY_NEWCOMERS
 
+    @property
+    def has_only_newcomers(self) -> bool:
+        """Whether each hidden triple has an end without stated facts."""
+        return bool(self.index.is_new[self.hidden[:, ::2]].any(1).all())
+
     def tested_entities(self) -> np.ndarray:
-        """`bool[entities]`. A split with few new entities says nothing about the new entities that it lacks."""
-        return ~self.index.is_new | triples.occurring(self.hidden, self.known.entities) | self.has_many_newcomers
+        """`bool[entities]`: those that count as wrong answers where no hidden triple has them.
+
+        A split with few new entities says nothing about the new entities that it lacks. Nor does one that was made
+        for its own new entities: any others lack all their facts too, and would be punished for the true ones.
+        """
+        has_all = self.has_many_newcomers and not self.has_only_newcomers
+        return ~self.index.is_new | triples.occurring(self.hidden, self.known.entities) | has_all
 
 
 def fold_of(facts: np.ndarray) -> np.ndarray:

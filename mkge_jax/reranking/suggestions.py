@@ -10,7 +10,7 @@ import numpy as np
 
 from mkge_jax import parallel
 from mkge_jax.graph.facts import Facts
-from mkge_jax.graph.triples import Queries, occurring
+from mkge_jax.graph.triples import Queries
 from mkge_jax.reranking import confidence, retrieve
 from mkge_jax.reranking.confidence import CalibrationInputs, Directions
 from mkge_jax.reranking.held_out import HeldOutSet, fold_of
@@ -48,9 +48,7 @@ def draw(
     """
     index, hidden, known, unlabelled = held_out
     is_tested, is_new = held_out.tested_entities(), index.is_new
-    only_new = is_new[hidden[:, ::2]].any(1).all()
-    if only_new:  # Such a split is about its own new entities, and not about any others that the graph has.
-        is_tested = ~is_new | occurring(hidden, known.entities)
+    only_new = held_out.has_only_newcomers
     answers = Facts(hidden, known.entities, known.relations)
     # The more queries there could be, the more each sampled one stands for, and the noisier the counts are.
     needed = 1500 + known.relations * (25 + known.entities // 100)

@@ -54,7 +54,7 @@ def simulated(model: Model, index: Index) -> HeldOutSet | None:
     stated = model.stated(train, model.text_links[~has_no_text[model.text_links[:, ::2]].any(1)])
     mined = index.mined._replace(ridges=ridge.of_modalities(model.likenesses, trained, index.settings))
     without = indexes.patched(index, changed, part.select(entities.searchsorted(changed)).for_index, stated, mined)
-    return HeldOutSet.of(without, hidden, np.concatenate([gone, graph.valid]), len(graph.test) / len(graph.train))
+    return HeldOutSet.of(without, hidden, np.concatenate([gone, graph.valid]))
 
 
 def _chosen(model: Model, degree: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:

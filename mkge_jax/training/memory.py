@@ -27,7 +27,7 @@ def check(config: Config, problem: Problem, entities: int, mesh: Mesh) -> None:
     scored, local = len(Scorer.of(config).views) * table, len(mesh.local_devices)
     training = (_size(state) + _size(state.params) + _size(problem.data.inputs) + scored) / mesh.size
     answering = (scored + (4 * entities * min(config.dim, DEFAULT.space_width) if config.rerank else 0)) / local
-    on_host = _size(problem.data.inputs) + _BYTES_PER_TRIPLE * len(problem.data.triples) * bool(config.evidence)
+    on_host: float = _size(problem.data.inputs) + _BYTES_PER_TRIPLE * len(problem.data.triples) * bool(config.evidence)
     if sharding.platform(mesh) == "cpu":
         on_host += local * max(training, answering)
     else:
