@@ -117,8 +117,6 @@ def _best_regression(sample: Sample, knots: np.ndarray, start: np.ndarray, relat
 def _regression(sample: Sample, knots: np.ndarray, start: np.ndarray, relations: int) -> _Regression:
     """Weights that are drawn towards `start`, and offsets. Fisher scoring takes turns between the two."""
     design, ridge = _design(sample.inputs, knots), np.full(len(start), _RIDGE)
-    # Among unlabelled facts a sure example says far less, and the usual penalty would hold all high estimates down.
-    ridge /= (1 + min(sample.unlabelled.max(initial=0), 1)) ** 3
     ridge[:3] = 0.05, 20, 20
     weights, offsets = start.copy(), np.zeros(relations)
 
