@@ -34,9 +34,9 @@ def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, 
     good = _varied([outcome for outcome in outcomes if outcome.rank <= max(outcomes[0].rank, 3)])
     worst = _varied([outcome for outcome in reversed(outcomes) if outcome not in good])
     asked, wording = np.array([outcome.triple for outcome in good]), reasons.Wording(model.graph, list(model.numbers))
-    why = reasons.explain(
-        model.train_only_index, model.reranker, wording, Queries(asked[:, 0], asked[:, 1]), asked[:, 2]
-    )
+    why: list[tuple[str, ...]] = [()] * len(good)
+    if model.mined:
+        why = reasons.explain(model.train_only_index, model.reranker, wording, Queries(*asked[:, :2].T), asked[:, 2])
 
     def card(entity: int) -> dict[str, str]:
         return {
@@ -54,7 +54,7 @@ def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, 
             "relation": model.relations[relation],
             "tail": card(tail),
             "guesses": [*map(card, outcome.guesses)],
-            "reasons": own_reasons[:2] if model.mined else (),
+            "reasons": own_reasons[:2],
         }
 
     groups = {"Good answers": [*map(shown, good, why)], "The worst answers": [*map(shown, worst)]}

@@ -17,7 +17,7 @@ from mkge_jax.settings import STRUCTURE
 from mkge_jax.training import state as states
 from mkge_jax.training.state import Problem
 
-_BLOCK = 1024
+_BLOCK, _QUICK_TO_COPY = 1024, 2**16
 
 
 class Others(NamedTuple):
@@ -62,11 +62,15 @@ def _block(entities: int) -> int:
 def build(problem: Problem, mesh: sharding.AnyMesh, entities: int) -> Any:
     """Returns the program from (parameters, training's inputs, `Others`) to the tables that the score reads.
 
-    They are split by row, and end in padding.
+    They are split by row, and may end in padding.
     """
     specs = states.specs(problem, states.State(problem.shapes, {})).params, sharding.ROWS, sharding.ROWS
     local = functools.partial(_tables, problem, _block(entities))
-    return jax.jit(jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=sharding.ROWS, check_vma=False))
+    padded = jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=sharding.ROWS, check_vma=False)
+    if mesh.size > 1 or entities > _QUICK_TO_COPY:
+        return jax.jit(padded)
+    # Without padding they have the shape of the model's tables, and evaluation needs no program of its own.
+    return jax.jit(lambda *arguments: {name: table[:entities] for name, table in padded(*arguments).items()})
 
 
 def _tables(
