@@ -22,9 +22,10 @@ def update(
 
     Args:
         data: only what is new: a `Graph`, or anything that `load_graph` takes. Triples that it marks as false
-            are withdrawn. A dict may also have `withdrawn` triples and `removed` entities.
+            are withdrawn. A dict may also have `withdrawn` triples, and `removed` and `merged` entities.
         retrain: follow with a full run on the model's own graph, with all its updates. `data` is then optional.
-        options: `removed`, a list of entities that leave with their facts. For reading `data`: `entities`, `images`,
+        options: `removed`, a list of entities that leave with their facts. `merged`, pairs of (id, into) or rows
+            of `duplicates`: the first becomes an alias of the second. For reading `data`: `entities`, `images`,
             `columns`, `text_features` and `image_features`.
     """
     require(model, Model, "model", "a Model")

@@ -86,7 +86,8 @@ def _newcomer(given: Given) -> dict[str, Any]:
 def _print_answers(lists: list[list[Answer]], given: Given, title: str) -> None:
     style = given.get("format", "table")
     rows = [{"query": number, **vars(answer)} for number, own in enumerate(lists, 1) for answer in own]
-    fields = [field.name for field in dataclasses.fields(Answer) if field.name != "reasons" or given.get("explain")]
+    left_out = {"reasons", "evidence"} if not given.get("explain") else set() if style == "json" else {"evidence"}
+    fields = [field.name for field in dataclasses.fields(Answer) if field.name not in left_out]
     if style == "table":
         for row in rows:
             for end in ("head", "tail"):
@@ -101,9 +102,8 @@ def _print_answers(lists: list[list[Answer]], given: Given, title: str) -> None:
 
 def _print(records: Sequence[dict[str, Any]], fields: list[str], style: str, title: str) -> None:
     if style == "json":
-        print(
-            json.dumps([{field: record[field] for field in fields} for record in records], indent=1, ensure_ascii=False)
-        )
+        chosen = [{field: record[field] for field in fields} for record in records]
+        print(json.dumps(chosen, indent=1, ensure_ascii=False, default=vars))
     elif style == "table":
         shown = {
             "score": "{:.3f}".format,

@@ -161,7 +161,7 @@ COMMANDS = {
         },
     ),
     "update": Command(
-        "bring new triples, entities, text and pictures into a saved model, withdraw facts or remove entities",
+        "bring new triples, entities, text and pictures into a saved model; withdraw facts; remove or merge entities",
         "mkge update --workdir=runs/mine --data=delivery",
         {
             "Run": [
@@ -170,7 +170,7 @@ COMMANDS = {
                 _FEATURE_DIR,
                 *_MOVED,
             ],
-            "Data": [DATA[0]._replace(help="a folder or a triples file with only what is new"), *DATA[1:6]],
+            "Data": [DATA[0]._replace(help="a folder, a zip of one, or one file, with only what is new"), *DATA[1:6]],
         },
     ),
     "add": Command(

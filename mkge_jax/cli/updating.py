@@ -1,6 +1,7 @@
 """`update` and `add`."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -9,7 +10,8 @@ import numpy as np
 from mkge_jax.cli import answering
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
-from mkge_jax.graph import renumbering, triples
+from mkge_jax.graph import changes as graph_changes
+from mkge_jax.graph import merging, renumbering, triples
 from mkge_jax.io import assemble, entity_files
 from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
@@ -77,9 +79,12 @@ def _print_difference(before: Model, after: Model, workdir: str) -> None:
         print(f"Nothing is new. The model in {workdir} is unchanged.")
         return
     entity, relation = renumbering.between(before.graph, after.graph)
-    remaining, removed = renumbering.mapped(before.known, entity, relation), int(np.sum(entity < 0))
+    aliases = {old: alias for old, alias in after.graph.aliases.items() if old not in before.graph.aliases}
+    staying = graph_changes.without(before.graph, set(itertools.compress(before.entities, entity < 0)))
+    joined, removed = merging.joined(staying, aliases), len(before.entities) - len(staying.entities)
+    remaining = renumbering.mapped(joined.triples, *renumbering.between(joined, after.graph))
     kept = int(triples.contains(after.known, remaining).sum())
-    new = {"entities": after.entities[len(entity) - removed :], "relations": after.relations[len(relation) :]}
+    new = {"entities": after.entities[len(joined.entities) :], "relations": after.relations[len(relation) :]}
     for noun, labels in new.items():
         if labels:
             log.info("New %s: %s.", noun, some(list(labels)))
@@ -88,7 +93,10 @@ def _print_difference(before: Model, after: Model, workdir: str) -> None:
         log.info("%d of the withdrawn triples were no facts of the model. They will not be suggested.", no_facts)
     if retired := [after.entities[number] for number in np.setdiff1d(after.retired, entity[before.retired])]:
         log.info("With no fact left, and so no longer suggested: %s. `removed.csv` removes an entity.", some(retired))
-    left = f"Removed {removed:,} entities with {len(before.known) - len(remaining):,} triples. " if removed else ""
+    left = f"Removed {removed:,} entities with {len(before.known) - len(staying.triples):,} triples. " * bool(removed)
+    if aliases:
+        fewer = len(staying.triples) - len(remaining)
+        left += f"Merged {len(aliases):,} entities into others, which leaves {fewer:,} triples fewer. "
     print(
         f"Added {len(after.known) - kept:,} triples, {len(new['entities']):,} entities and {len(new['relations']):,} "
         f"relations, and withdrew {len(remaining) - kept:,} triples. {left}"

@@ -6,7 +6,7 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from mkge_jax.errors import UserError
-from mkge_jax.graph import renumbering, triples
+from mkge_jax.graph import merging, renumbering, triples
 from mkge_jax.graph.graph import SPLITS, Attributes, Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.labels import Index
@@ -27,13 +27,20 @@ def consistent(changes: Graph) -> Graph:
 
 
 def without(graph: Graph, removed: Collection[str]) -> Graph:
-    """The graph without these entities and their triples. The others keep their order."""
+    """The graph without these entities and their triples. The others keep their order. Their aliases go too."""
     gone = {label: name for label, name in zip(graph.entities, graph.names, strict=True) if label in removed}
     if not gone:
         return graph
     kept = [None if label in gone else label for label in graph.entities]
     smaller = renumbering.relabelled(graph, kept, graph.relations)
-    return dataclasses.replace(smaller, removed={**graph.removed, **gone})
+    gone |= {old: alias.name for old, alias in graph.aliases.items() if alias.into in gone}
+    aliases = {old: alias for old, alias in graph.aliases.items() if old not in gone}
+    return dataclasses.replace(smaller, removed={**graph.removed, **gone}, aliases=aliases)
+
+
+def reduced(graph: Graph, changes: Graph) -> Graph:
+    """The graph after the removals and then the merges of `changes`, ready for `merged`."""
+    return merging.joined(without(graph, changes.removed) if changes.removed else graph, changes.aliases)
 
 
 def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
@@ -41,7 +48,7 @@ def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
 
     A new triple goes to the split that it came in, and to train if that split was only our own choice. The false
     triples of train are withdrawn from every split, and stay on record so that they are not suggested again.
-    Entities that the changes remove must be gone already: see `without`.
+    Entities that the changes remove or merge must be gone already: see `reduced`.
     """
     entities, entity = _extended(graph.entities, changes.entities)
     relations, relation = _extended(graph.relations, changes.relations)
@@ -72,6 +79,7 @@ def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
             values[number] = value or values[number]
         return values
 
+    present = set(entities if graph.aliases else ())
     numbers = graph.attributes.by_entity() if len(changes.attributes.value) else {}
     for place, own in changes.attributes.by_entity().items():
         numbers.setdefault(int(entity[place]), {}).update(own)
@@ -92,6 +100,7 @@ def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
             for name, ready in graph.features.items()
         },
         removed={**changes.removed, **graph.removed},
+        aliases={old: alias for old, alias in graph.aliases.items() if alias.into in present},
     )
     return result, entity
 
@@ -126,7 +135,8 @@ def as_merged(changes: Graph, graph: Graph, entities: np.ndarray) -> Graph:
 
 def is_same(first: Graph, second: Graph) -> bool:
     def rest(graph: Graph) -> tuple:
-        return list(graph.kinds), {split: rows.tobytes() for split, rows in graph.false_triples.items() if len(rows)}
+        false = {split: rows.tobytes() for split, rows in graph.false_triples.items() if len(rows)}
+        return list(graph.kinds), false, dict(graph.aliases)
 
     same_size = len(first.entities) == len(second.entities) and len(first.train) == len(second.train)
     return same_size and rest(first) == rest(second) and first.fingerprint() == second.fingerprint()

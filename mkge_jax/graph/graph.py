@@ -5,10 +5,12 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.graph.labels import Alias
 from mkge_jax.graph.triples import occurring
 
 SPLITS = ("train", "valid", "test")
@@ -89,6 +91,15 @@ class ReadyMade:
     digest: str
 
 
+class Merge(NamedTuple):
+    """A row of `merged.*`. `where` is its file and line, and `name` the name that `id` had."""
+
+    id: str
+    into: str
+    where: str = "Among the merged"
+    name: str = ""
+
+
 @dataclasses.dataclass
 class Origin:
     """What was understood while reading, for `inspect` and the report.
@@ -120,6 +131,8 @@ class Graph:
         false_triples: by split, the triples that the data marks as false. They are never facts.
         held_out: the splits that we took from the user's triples, as opposed to those that the data came with.
         removed: the name of each entity that an update has removed, by id. In an update, the entities to remove.
+        aliases: by id, the entities that have been merged into others. In an update, those that are to be.
+        merges: in an update, its rows of `merged.*`, until `resolving.resolved` has made `aliases` of them.
     """
 
     entities: Sequence[str]
@@ -138,6 +151,8 @@ class Graph:
     false_triples: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
     held_out: tuple[str, ...] = ()
     removed: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    aliases: Mapping[str, Alias] = dataclasses.field(default_factory=dict)
+    merges: Sequence[Merge] = ()
 
     @property
     def triples(self) -> np.ndarray:

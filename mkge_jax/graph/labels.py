@@ -6,6 +6,7 @@ import functools
 import re
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from mkge_jax.errors import UserError
 from mkge_jax.progress import clipped
@@ -21,6 +22,13 @@ def canonical(label: str) -> str:
 def plain(text: str) -> str:
     """Without the case, underscores and spacing that a person may type otherwise."""
     return re.sub(r"[\s_]+", " ", unicodedata.normalize("NFKC", text)).strip().casefold()
+
+
+class Alias(NamedTuple):
+    """What is left of an entity that was merged: the id of the one that it is now, and its old name."""
+
+    into: str
+    name: str = ""
 
 
 class Index(Mapping[str, int]):
@@ -44,19 +52,38 @@ class Index(Mapping[str, int]):
 
 
 class Labels:
-    """Looks up what a person typed among the ids and names of entities, or of relations."""
+    """Looks up what a person typed among the ids and names of entities, or of relations.
 
-    def __init__(self, noun: str, ids: Sequence[str], names: Sequence[str] = (), descriptions: Sequence[str] = ()):
+    Args:
+        aliases: by old id. That id, and the old name, find the entity that it was merged into.
+    """
+
+    def __init__(
+        self,
+        noun: str,
+        ids: Sequence[str],
+        names: Sequence[str] = (),
+        descriptions: Sequence[str] = (),
+        aliases: Mapping[str, Alias] | None = None,
+    ):
         self._noun, self._ids, self._names, self._descriptions = noun, ids, names, descriptions
-        self._numbers = Index(ids)
+        self._numbers, self._aliases = Index(ids), aliases or {}
+        self._old_ids = {canonical(old): self._numbers[alias.into] for old, alias in self._aliases.items()}
 
     def __contains__(self, label: str) -> bool:
-        return label in self._numbers
+        return label in self._numbers or isinstance(label, str) and canonical(label) in self._old_ids
+
+    def _entries(self) -> Iterator[tuple[int, str, str]]:
+        """(number, id, name) for each id, and then for each old one."""
+        for number, label in enumerate(self._ids):
+            yield number, label, self._names[number] if self._names else ""
+        for old, alias in self._aliases.items():
+            yield self._numbers[alias.into], old, alias.name
 
     @functools.cached_property
     def _by_exact_name(self) -> dict[str, list[int]]:
         numbers = collections.defaultdict(list)
-        for number, name in enumerate(self._names):
+        for number, _, name in self._entries():
             if name:
                 numbers[canonical(name)].append(number)
         return numbers
@@ -65,8 +92,7 @@ class Labels:
     def _by_loose_name(self) -> list[dict[str, list[int]]]:
         """One table for each reading, from the surest to the loosest. Case and underscores are ignored."""
         levels: list[dict[str, list[int]]] = [collections.defaultdict(list) for _ in range(4)]
-        for number, label in enumerate(self._ids):
-            name = self._names[number] if self._names else ""
+        for number, label, name in self._entries():
             first_part, *later_parts = name.split(",")
             end_of_id = re.split("[/#]", label.rstrip("/"))[-1]
             readings = [label, name], [first_part], _aliases(first_part, later_parts), [end_of_id]
@@ -77,18 +103,18 @@ class Labels:
 
     def index(self, label: str) -> int:
         """The number of an exact id."""
-        if label not in self._numbers:
+        if label in self._numbers:
+            return self._numbers[label]
+        if label not in self:
             raise self._unknown(str(label))
-        return self._numbers[label]
+        return self._old_ids[canonical(label)]
 
     def matches(self, text: str) -> list[int]:
         """The numbers that the surest reading of `text` gives: an id, a whole name, or a part of either."""
-        if text in self._numbers:
-            return [self._numbers[text]]
-        if canonical(text) in self._by_exact_name:
-            return self._by_exact_name[canonical(text)]
-        key = plain(text)
-        return next((level[key] for level in self._by_loose_name if key in level), [])
+        if text in self:
+            return [self.index(text)]
+        key, found = plain(text), self._by_exact_name.get(canonical(text))
+        return list(dict.fromkeys(found or next((level[key] for level in self._by_loose_name if key in level), [])))
 
     def find(self, text: str) -> int:
         """The number of the one match."""

@@ -23,32 +23,49 @@ def mapped(rows: np.ndarray, entity: np.ndarray, relation: np.ndarray) -> np.nda
 
 
 def between(source: Graph, target: Graph) -> tuple[np.ndarray, np.ndarray]:
-    """The number in `target` of each entity, and of each relation, of `source`."""
-    return places(source.entities, target.entities), places(source.relations, target.relations)
+    """The number in `target` of each entity, and of each relation, of `source`. It follows merges."""
+    labels = [target.aliases[label].into if label in target.aliases else label for label in source.entities]
+    return places(labels, target.entities), places(source.relations, target.relations)
 
 
 def relabelled(graph: Graph, entities: Sequence[str | None], relations: Sequence[str | None]) -> Graph:
     """The graph with these labels. None drops an entity or relation with its triples, and equal labels become one."""
-    entity_ids, entity = _numbered(entities)
-    relation_ids, relation = _numbered(relations)
-    kept = np.flatnonzero(entity >= 0)
+    return renumbered(graph, *_numbered(entities), *_numbered(relations), np.arange(len(entities)))
+
+
+def renumbered(
+    graph: Graph,
+    entity_ids: Sequence[str],
+    entity: np.ndarray,
+    relation_ids: Sequence[str],
+    relation: np.ndarray,
+    order: np.ndarray,
+) -> Graph:
+    """The graph with new ids, by the new number of each entity and relation, or -1.
+
+    Args:
+        order: of the old entities. Where several become one, what a later one says wins, and its pictures come first.
+    """
+    kept = order[entity[order] >= 0]
+    pairs = list(zip(kept.tolist(), entity[kept].tolist(), strict=True))
 
     def column(old: Sequence[str]) -> list[str]:
         values = [""] * len(entity_ids)
-        for number, value in zip(entity.tolist(), old, strict=False):
-            if value and number >= 0:
-                values[number] = value
+        for before, number in pairs:
+            values[number] = old[before] or values[number]
         return values
 
     def rows(inputs: Inputs) -> Inputs:
         return inputs.select(kept[:0]).overlaid(entity[kept], inputs.select(kept), len(entity_ids))
 
     numbers: dict[int, dict[str, float]] = {}
-    for old, values in graph.attributes.by_entity().items():
-        numbers.setdefault(int(entity[old]), {}).update(values)
     pictures: dict[int, list[Picture]] = {}
-    for old, found in graph.pictures.items():
-        pictures.setdefault(int(entity[old]), []).extend(found)
+    old_numbers = graph.attributes.by_entity()
+    for old, number in pairs:
+        if old in old_numbers:
+            numbers.setdefault(number, {}).update(old_numbers[old])
+        if old in graph.pictures:
+            pictures[number] = [*graph.pictures[old], *pictures.get(number, ())]
     train, valid, test = (mapped(getattr(graph, split), entity, relation) for split in SPLITS)
     false = {split: mapped(own, entity, relation) for split, own in graph.false_triples.items()}
     return dataclasses.replace(
@@ -61,8 +78,8 @@ def relabelled(graph: Graph, entities: Sequence[str | None], relations: Sequence
         names=column(graph.names),
         descriptions=column(graph.descriptions),
         kinds=column(graph.kinds) if graph.kinds else (),
-        attributes=Attributes.of({number: values for number, values in numbers.items() if number >= 0}),
-        pictures={number: found for number, found in pictures.items() if number >= 0},
+        attributes=Attributes.of(numbers),
+        pictures=pictures,
         features={name: dataclasses.replace(own, inputs=rows(own.inputs)) for name, own in graph.features.items()},
         false_triples={split: own for split, own in false.items() if len(own)},
     )

@@ -8,7 +8,7 @@ import numpy as np
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph import changes as graph_changes
-from mkge_jax.graph import notes, splits, triples
+from mkge_jax.graph import merging, notes, splits, triples
 from mkge_jax.graph.graph import SPLITS, Attributes, Entity, Graph, Picture
 from mkge_jax.graph.labels import Index, canonical
 from mkge_jax.io import entity_files, literals, numbering, picture_files
@@ -36,6 +36,7 @@ def assemble(parts: Parts, holdout: float, seed: int) -> Graph:
         split for split in SPLITS if split in parts.held_out or split not in parts.triples and len(complete[split])
     )
     graph = dataclasses.replace(graph, false_triples=false, held_out=made)
+    graph = _with_merges(graph, parts) if parts.merges else graph
     parts.origin.notes = list(dict.fromkeys(parts.origin.notes + notes.about_coverage(graph)))
     return graph
 
@@ -57,7 +58,19 @@ def changes(parts: Parts, known_entities: Sequence[str], known_relations: Sequen
     entities = _respelled(_extended(entities, list(pictures)), known_entities)
     graph = _graph(parts, entities, _respelled(relations, known_relations), facts, pictures)
     false_triples, removed = {"train": withdrawn} if len(withdrawn) else {}, dict.fromkeys(parts.removed, "")
-    return graph_changes.consistent(dataclasses.replace(graph, false_triples=false_triples, removed=removed))
+    graph = dataclasses.replace(graph, false_triples=false_triples, removed=removed, merges=parts.merges)
+    return graph_changes.consistent(graph)
+
+
+def _with_merges(graph: Graph, parts: Parts) -> Graph:
+    """An id that is merged need not be in the data any more, as in an export. The one that stays must be."""
+    aliases, index = merging.aliases(parts.merges), Index(graph.entities)
+    for row in parts.merges:
+        if row.id in aliases and (into := aliases[row.id].into) not in index:
+            raise UserError(f"{row.where}: there is no entity with the id {into!r} to merge {row.id!r} into.")
+    if count := sum(label in index for label in aliases):
+        parts.origin.notes.append(f"{count:,} entities are merged into others.")
+    return merging.joined(graph, aliases)
 
 
 def of_entities(entities: Mapping[str, Entity]) -> Graph:

@@ -13,6 +13,7 @@ from mkge_jax.io import (
     feature_files,
     file_roles,
     headers,
+    merges,
     removals,
     sorting,
     tables,
@@ -70,6 +71,8 @@ class _Folder:
         stem = stem_and_suffix(path)[0]
         if file_roles.words(path)[:1] == [WITHDRAWN]:
             return WITHDRAWN
+        if stem == file_roles.MERGED and merges.has_merges(path):
+            return file_roles.MERGED
         if stem in entity_files.STEMS and path.name != "entities.dict":
             return file_roles.ENTITIES
         return stem if stem in (file_roles.ATTRIBUTES, file_roles.REMOVED) else file_roles.FACTS
@@ -134,6 +137,8 @@ def read_file(parts: Parts, path: Path, columns: str | None) -> None:
         _read_attributes(parts, path)
     elif role == file_roles.REMOVED:
         removals.read(parts, path)
+    elif role == file_roles.MERGED:
+        merges.read(parts, path)
     else:
         split = next((split for split, stems in SPLIT_STEMS.items() if stem in stems), "train")
         reader = TripleReader(parts, columns)
@@ -151,6 +156,8 @@ def read(parts: Parts, path: Path, columns: str | None) -> None:
         _read_attributes(parts, file)
     for file in folder.holding(file_roles.REMOVED) if parts.is_change else ():
         removals.read(parts, file)
+    for file in folder.holding(file_roles.MERGED):
+        merges.read(parts, file)
     for entry in folder.entries:
         if entry.name == "entity2wikidata.json":
             wanted = set(parts.entities)

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from mkge_jax.graph.graph import SPLITS, Entity, Graph, Origin, Picture
+from mkge_jax.graph.graph import SPLITS, Entity, Graph, Merge, Origin, Picture
 from mkge_jax.io.feature_files import Vectors
 
 Numbers = dict[str, dict[str, float]]
@@ -57,6 +57,7 @@ class Parts:
         false_triples: by split, the rows that are marked as false.
         withdrawn: facts that no longer hold.
         removed: the ids or names of entities that are to leave a graph.
+        merges: the entities that are to become one.
         described: entities by id, for each file that describes them.
         attributes: numbers by id, for each table of attributes. Unlike a description, these add no entity.
         kinds: the kinds that the type columns of the triples give, by id.
@@ -75,6 +76,7 @@ class Parts:
     false_triples: dict[str, Labelled] = dataclasses.field(default_factory=dict)
     withdrawn: Labelled = dataclasses.field(default_factory=lambda: Labelled.of([]))
     removed: list[str] = dataclasses.field(default_factory=list)
+    merges: list[Merge] = dataclasses.field(default_factory=list)
     described: dict[str, Mapping[str, Entity]] = dataclasses.field(default_factory=dict)
     attributes: dict[str, Numbers] = dataclasses.field(default_factory=dict)
     kinds: dict[str, str] = dataclasses.field(default_factory=dict)
@@ -106,6 +108,7 @@ class Parts:
         self.origin = copy.deepcopy(graph.origin)
         self.entities, self.relations = graph.entities, graph.relations
         self.held_out, self.shipped_features = graph.held_out, graph.shipped_features
+        self.merges += [*graph.merges, *(Merge(old, own.into, name=own.name) for old, own in graph.aliases.items())]
         for split in SPLITS:
             if len(rows := getattr(graph, split)):
                 self.triples[split] = Labelled.of_numbers(rows, graph)

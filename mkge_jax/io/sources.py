@@ -12,8 +12,8 @@ from mkge_jax.files import PathLike
 from mkge_jax.graph import controls
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.graph.labels import Index
-from mkge_jax.io import assemble, entity_files, feature_files, folders, locations, removals, tables
-from mkge_jax.io.file_roles import REMOVED
+from mkge_jax.io import archives, assemble, entity_files, feature_files, folders, locations, merges, removals, tables
+from mkge_jax.io.file_roles import MERGED, REMOVED
 from mkge_jax.io.parts import Parts
 from mkge_jax.io.triples.reader import WITHDRAWN, TripleReader
 from mkge_jax.io.wide import entities as wide_entities
@@ -97,22 +97,30 @@ def load_changes(
     text_features: Features | None = None,
     image_features: Features | None = None,
     removed: Any = None,
+    merged: Any = None,
 ) -> Graph:
     """Reads what is to change in a graph that has these ids. The arguments are those of `load_graph`.
 
-    Nothing is split off, and there may be no triples at all: `data` may even be None. The result's entities and
-    relations are just those that the changes mention, and its `false_triples["train"]` are the facts to withdraw.
+    Nothing is split off, and there may be no triples at all: `data` may be None, or a zip file. The result's
+    entities and relations are those that the changes mention, and its `false_triples["train"]` are to be withdrawn.
 
     Args:
         removed: the entities to remove: a list, a table or a file.
+        merged: the entities to merge: pairs of (id, into), a dict, a table or a file.
     """
-    parts = Parts(is_change=True, known_entities=Index(known_entities), known_relations=Index(known_relations))
-    _read(parts, data, columns)
-    _read_beside(parts, images, entities, {"text": text_features, "image": image_features})
-    if _is_given(removed):
-        removals.read(parts, removed)
-    graph = assemble.changes(parts, known_entities, known_relations)
-    if not graph.entities and not graph.removed:
+
+    def read(source: Any) -> Graph:
+        parts = Parts(is_change=True, known_entities=Index(known_entities), known_relations=Index(known_relations))
+        _read(parts, source, columns)
+        _read_beside(parts, images, entities, {"text": text_features, "image": image_features})
+        if _is_given(removed):
+            removals.read(parts, removed)
+        if _is_given(merged):
+            merges.read(parts, merged)
+        return assemble.changes(parts, known_entities, known_relations)
+
+    graph = archives.read(Path(data).expanduser(), read) if archives.is_zip(data) else read(data)
+    if not graph.entities and not graph.removed and not graph.merges:
         source = data if tables.is_path(data) else "The data"
         raise UserError(f"{source} holds no triples, entities, attributes or pictures. {' '.join(graph.origin.notes)}")
     return graph
@@ -195,10 +203,11 @@ def _read_memory(parts: Parts, data: Any, columns: str | None) -> None:
     """A mapping is one of splits if any key names a split, and otherwise one of columns."""
     reader = TripleReader(parts, columns)
     splits = {stem: split for split, stems in folders.SPLIT_STEMS.items() for stem in stems} | {WITHDRAWN: WITHDRAWN}
-    if parts.is_change and isinstance(data, Mapping) and REMOVED in data:
-        removals.read(parts, data[REMOVED])
-        if not (data := {key: rows for key, rows in data.items() if key != REMOVED}):
-            return
+    for role, read in {REMOVED: removals.read, MERGED: merges.read}.items():
+        if parts.is_change and isinstance(data, Mapping) and role in data:
+            read(parts, data[role])
+            if not (data := {key: rows for key, rows in data.items() if key != role}):
+                return
     if isinstance(data, Mapping) and any(key in splits for key in data):
         given = [splits.get(key) for key in data]
         if None in given or len(set(given)) < len(given):

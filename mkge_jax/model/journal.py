@@ -87,4 +87,11 @@ class Journal:
     def replayed(self, updated: Graph, onto: Graph) -> Graph:
         """The graph `onto` after the updates that `updated` has had."""
         changes = self.as_changes(updated)
-        return graph_changes.merged(graph_changes.without(onto, changes.removed), changes)[0]
+        graph = graph_changes.reduced(onto, changes)
+        if changes.aliases:  # Merging may have moved an update's fact to another split, where it must be again.
+            heirs = renumbering.places([alias.into for alias in changes.aliases.values()], graph.entities)
+            facts = renumbering.mapped(changes.triples, *renumbering.between(changes, graph))
+            facts = facts[np.isin(facts[:, ::2], heirs).any(1)]
+            train, valid, test = (own[~triples.contains(facts, own)] for own in (graph.train, graph.valid, graph.test))
+            graph = dataclasses.replace(graph, train=train, valid=valid, test=test)
+        return graph_changes.merged(graph, changes)[0]

@@ -14,6 +14,7 @@ from mkge_jax.config import Config
 from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import SPLITS, Attributes, Graph
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.graph.labels import Alias
 from mkge_jax.modalities import catalogue
 from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.model import arrays as array_files
@@ -75,6 +76,8 @@ def save(model: Model, workdir: files.PathLike) -> None:
         "calibration": calibration and calibration.directions._asdict() | calibration.curve._asdict(),
         "screen": calibration and calibration.screen,
     }
+    if graph.aliases:
+        manifest["aliases"] = dict(graph.aliases)
     if model.is_updated:
         journal = vars(model.journal)
         manifest["journal"] = {name: value for name, value in journal.items() if name not in _JOURNAL_ARRAYS}
@@ -183,6 +186,7 @@ def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any], workdir: str) -> 
         false_triples=tree.get("false", {}),
         held_out=tuple(manifest["held_out"]),
         removed=manifest.get("removed", {}),
+        aliases={old: Alias(*alias) for old, alias in manifest.get("aliases", {}).items()},
     )
     return Model(
         config=config,

@@ -149,7 +149,7 @@ class Model:
 
     @derived_from("graph")
     def entity_labels(self) -> Labels:
-        return Labels("entity", self.entities, self.graph.names, self.graph.descriptions)
+        return Labels("entity", self.entities, self.graph.names, self.graph.descriptions, self.graph.aliases)
 
     @derived_from("graph")
     def relation_labels(self) -> Labels:

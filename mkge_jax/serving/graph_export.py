@@ -44,6 +44,11 @@ def write(model: Model, folder: Path) -> list[Path]:
     numbers = graph.attributes
     names = np.array(numbers.names, object)[numbers.attribute]
     table("attributes", {"id": ids[numbers.entity], "attribute": names, "value": numbers.value}, len(names) > 0)
+    merged = {
+        "into": [own.into for own in graph.aliases.values()],
+        "name": [own.name for own in graph.aliases.values()],
+    }
+    table("merged", {"id": list(graph.aliases)} | merged, bool(graph.aliases))
 
     for name in ("text", "image"):  # The model has no picture files. Its texts can be encoded again.
         path, encoder = folder / f"{name}_features.npz", model.identities.get(name)

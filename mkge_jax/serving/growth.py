@@ -1,7 +1,7 @@
 """A model for a graph that has changed: `update`, and `add_entities` on the same mechanism."""
 
 import dataclasses
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from mkge_jax import files
 from mkge_jax.errors import UserError, require
 from mkge_jax.graph import changes as graph_changes
-from mkge_jax.graph import renumbering, resolving, triples
+from mkge_jax.graph import merging, renumbering, resolving, triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.graph.inputs import Inputs
@@ -31,7 +31,7 @@ def read_changes(model: Model, data: Any, **options: Any) -> Graph:
     if not isinstance(data, Graph):
         from mkge_jax.io.sources import load_changes
 
-        data = load_changes(data, model.entities, model.relations, **options)
+        data = load_changes(data, [*model.entities, *model.graph.aliases], model.relations, **options)
     elif options:
         raise UserError(f"A Graph has been read already, so {', '.join(options)} cannot apply.")
     return resolving.resolved(data, model.graph)
@@ -116,12 +116,21 @@ def views_for(model: Model, inputs: ByModality, count: int) -> tuple[dict[str, I
 
 
 def apply(model: Model, changes: Graph, context: Context, mines_again: bool = True) -> Model:
-    smaller = _without(model, changes.removed)
-    graph, entities = graph_changes.merged(smaller.graph, changes)
+    reduced = graph_changes.reduced(model.graph, changes)
+    smaller, (graph, entities) = _within(model, reduced), graph_changes.merged(reduced, changes)
+    waiting = _report_unused(model, changes)
+    aliases, heirs = _merges(model, graph, changes)
+    if len(heirs):
+        changes = graph_changes.merged(changes, merging.gains(smaller.graph, graph, triples.numbered(heirs)[0]))[0]
+        entities = renumbering.places(changes.entities, graph.entities)
     described = graph_changes.as_merged(changes, graph, entities)
     inputs, captions, has_inputs = with_described(smaller, described, entities, len(graph.entities), context)
     is_described = has_inputs | (entities >= len(smaller.entities))
-    waiting = _report_unused(model, changes)
+    for own, before in ((inputs, model.inputs), (captions, model.captions)) if len(heirs) else ():
+        for name, table in own.items():
+            inherits = before[name].present[aliases] & ~table.present[heirs]
+            own[name] = table.overlaid(heirs[inherits], before[name].select(aliases[inherits]), len(graph.entities))
+            is_described |= np.isin(entities, heirs[inherits])
     grown = _grown(smaller, graph, inputs, captions, mines_again, has_lost_entities=smaller is not model)
     if grown is model:
         return model
@@ -136,7 +145,7 @@ def apply(model: Model, changes: Graph, context: Context, mines_again: bool = Tr
     )
     ends = rows[was_fact & ~is_fact, ::2].ravel()
     emptied = ends[~triples.occurring(grown.known, len(graph.entities))[ends]] if len(ends) else ends
-    journal = smaller.journal
+    journal = model.journal if smaller is model else model.journal.renumbered(*renumbering.between(model.graph, graph))
     journal = dataclasses.replace(
         journal,
         facts=np.concatenate([journal.facts, rows]),
@@ -146,7 +155,7 @@ def apply(model: Model, changes: Graph, context: Context, mines_again: bool = Tr
         changed=journal.changed + len(model.known) - len(smaller.known) + int(np.sum(was_fact != is_fact)),
         waiting=tuple(dict.fromkeys((*journal.waiting, *waiting))),
     )
-    told = repr((changes.fingerprint(), list(changes.kinds), sorted(changes.removed))).encode()
+    told = repr((changes.fingerprint(), list(changes.kinds), sorted(changes.removed), changes.aliases)).encode()
     content = [own.values[entities].tobytes() for own in inputs.values()]
     return dataclasses.replace(grown, journal=journal.followed_by(told, rows.tobytes(), *content))
 
@@ -174,26 +183,30 @@ def _report_unused(model: Model, changes: Graph) -> list[str]:
     return waiting if STRUCTURE in model.own_views or config.fusion == "sum" else []
 
 
-def _without(model: Model, removed: Collection[str]) -> Model:
-    """The model without these entities, or itself if it has none of them. Its rules must then be mined again."""
-    graph = graph_changes.without(model.graph, removed) if removed else model.graph
-    if graph is model.graph:
+def _merges(model: Model, graph: Graph, changes: Graph) -> tuple[np.ndarray, np.ndarray]:
+    """The model's numbers of the entities that `changes` merge away, and the graph's of those that they go into."""
+    old = [label for label in changes.aliases if label in model.entity_labels]
+    aliases = np.array([model.entity_labels.index(label) for label in old], np.int32)
+    return aliases, renumbering.places([graph.aliases[label].into for label in old], graph.entities if old else ())
+
+
+def _within(model: Model, graph: Graph) -> Model:
+    """The model without the entities that the graph lacks, or itself. Its rules and journal are then out of date."""
+    if graph is model.graph or (stays := renumbering.places(model.entities, graph.entities) >= 0).all():
         return model
-    entity, relation = renumbering.between(model.graph, graph)
-    kept = np.flatnonzero(entity >= 0)
+    kept = np.flatnonzero(stays)
 
     def selected(tables: ByModality) -> dict[str, Inputs]:
         return {name: table.select(kept) for name, table in tables.items()}
 
     return dataclasses.replace(
         model,
-        graph=graph,
+        graph=renumbering.relabelled(model.graph, renumbering.only(model.entities, stays), model.relations),
         inputs=selected(model.inputs),
         captions=selected(model.captions),
         own_views=selected(model.own_views),
         tuned={name: table[kept] for name, table in model.tuned.items()},
         text_links=links.NO_LINKS,
-        journal=model.journal.renumbered(entity, relation),
     )
 
 
@@ -211,7 +224,7 @@ def _check_width(model: Model, name: str, new: Inputs) -> None:
 
 def carry_over(earlier: Model, model: Model) -> Model:
     """`model` with all that `add` and `update` had brought to `earlier`, a model of the same run."""
-    smaller = _without(model, earlier.graph.removed)
+    smaller = _within(model, graph_changes.reduced(model.graph, earlier.graph))
     graph = earlier.journal.replayed(earlier.graph, model.graph)
     journal = earlier.journal.renumbered(*renumbering.between(earlier.graph, graph))
     count = len(graph.entities)

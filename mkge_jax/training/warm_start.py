@@ -28,7 +28,7 @@ def _in_graph(facts: np.ndarray, earlier: Model, graph: Graph) -> np.ndarray:
 
 def with_earlier_updates(graph: Graph, earlier: Model) -> tuple[Graph, Journal]:
     """The graph with all that `add` and `update` brought to the earlier model, and the record of it."""
-    if not earlier.is_updated:
+    if not earlier.is_updated and not earlier.graph.aliases:
         return graph, Journal()
     larger = earlier.journal.replayed(earlier.graph, graph)
     if graph_changes.is_same(graph, larger):
@@ -78,7 +78,10 @@ def with_earlier_split(graph: Graph, earlier: Model) -> Graph:
     is_same_data = not has_grown and triples.contains(np.concatenate([*before.values()]), pool).all()
     if is_same_data and (graph.origin.split_seed or len(graph.train) != len(earlier.graph.train)):
         return graph
-    is_held = {split: triples.contains(before[split], pool) for split in graph.held_out}
+    is_held, is_placed = {}, triples.contains(before["train"], pool)  # After a merge, two triples may be one.
+    for split in graph.held_out:
+        is_held[split] = triples.contains(before[split], pool) & ~is_placed
+        is_placed |= is_held[split]
     log.info("Held-out triples keep the places that they have in the model of --init_from. New ones go to train.")
     splits = {split: pool[held] for split, held in is_held.items()} | {
         "train": pool[~np.any([*is_held.values()], axis=0)]
