@@ -80,12 +80,20 @@ class Client:
         assert response.status == status, content
         return json.loads(content)
 
+    def decide(self, *decisions, status=200):
+        """Each is an action and what it is about."""
+        listed = [{"action": action, "about": about} for action, about in decisions]
+        return self("decide", status, graph=self("status")["graph"], decisions=listed)
+
+    def decided(self):
+        return [(own["action"], tuple(own["about"])) for own in self("decisions")["decisions"]]
+
 
 @contextlib.contextmanager
-def serving(workdir, hosts=()):
+def serving(workdir, hosts=(), port=0):
     source = editions.Source(workdir, lambda: load(workdir))
     server = app.server(app.create(source, hosts, poll_seconds=0.05))
-    with app.listen("127.0.0.1", 0) as listener:
+    with app.listen("127.0.0.1", port) as listener:
         client = Client(listener.getsockname()[1], source)
         thread = threading.Thread(target=server.run, args=([listener],))
         thread.start()

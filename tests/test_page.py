@@ -1,81 +1,27 @@
 """The server's pages in Chromium."""
 
-import os
+import contextlib
+import dataclasses
+import json
 import shutil
+import threading
+from urllib.parse import urlencode
 
+import browser as browsers
 import helpers
 import live_server
+import numpy as np
 import pytest
 from live_server import AWKWARD, RELATION
-from selenium import webdriver
-from selenium.webdriver.support.ui import WebDriverWait
 
 import mkge_jax
-from mkge_jax.serving import thumbnails
+from mkge_jax.serving import predictor
+from mkge_jax.serving.answers import Answer
+from mkge_jax.web import browsing, review
 
-CHROMIUM, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
-OFFLINE = [
-    "--headless",
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    "--disable-dev-shm-usage",
-    "--no-proxy-server",
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-]
-pytestmark = [
-    pytest.mark.slow,
-    pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="chromium and chromedriver are not installed"),
-]
-
-
-class Page:
-    def __init__(self, downloads):
-        options = webdriver.ChromeOptions()
-        options.binary_location = CHROMIUM
-        for flag in OFFLINE:
-            options.add_argument(flag)
-        if hasattr(os, "geteuid") and os.geteuid() == 0:
-            options.add_argument("--no-sandbox")
-        options.add_experimental_option("prefs", {"download.default_directory": str(downloads)})
-        options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-        self.driver, self.downloads = webdriver.Chrome(options, webdriver.ChromeService(DRIVER)), downloads
-
-    def open(self, address, width=1200, height=800):
-        metrics = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}
-        self.driver.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", metrics)
-        self.driver.get("about:blank")
-        self.driver.get(address)
-
-    def wait(self, condition):
-        return WebDriverWait(self.driver, 120, poll_frequency=0.05).until(lambda _: condition())
-
-    def all(self, selector, part="own"):
-        """The elements, or a part of each, once there are some and nothing is loading."""
-        found = f"[...document.querySelectorAll(arguments[0])].map(own => {part})"
-        script = f"return document.querySelector('.waiting') ? [] : {found}"
-        return self.wait(lambda: self.driver.execute_script(script, selector))
-
-    def texts(self, selector):
-        return self.all(selector, "own.textContent")
-
-    def follow(self, target):
-        """Clicks, and waits until the view has been replaced."""
-        (before,) = self.all("main > *")
-        target.click()
-        self.wait(lambda: self.all("main > *") != [before])
-
-    def find(self, text):
-        self.all("#text")[0].clear()
-        self.all("#text")[0].send_keys(text)
-        self.follow(self.all("#search .primary")[0])
-
-    def fits(self):
-        self.all("main > *")
-        return self.driver.execute_script("const e = document.documentElement; return e.scrollWidth <= e.clientWidth")
+pytestmark = [*browsers.MARKS, pytest.mark.usefixtures("quick_compiles")]
+MISSING = f"#review?{urlencode({'relation': RELATION})}"
+TAKEN = ".row [aria-pressed=true]"
 
 
 @pytest.fixture(scope="module")
@@ -83,100 +29,249 @@ def workdir(tmp_path_factory):
     return live_server.trained(tmp_path_factory)
 
 
+@pytest.fixture
+def copy(workdir, tmp_path):
+    return shutil.copytree(workdir, tmp_path / "run")
+
+
 @pytest.fixture(scope="module")
-def api(workdir):
-    with live_server.serving(workdir) as client:
+def served(workdir, tmp_path_factory):
+    with live_server.serving(shutil.copytree(workdir, tmp_path_factory.mktemp("page") / "shop")) as client:
         yield client
+
+
+@pytest.fixture
+def api(served):
+    (served.source.path / review.FILE).unlink(missing_ok=True)
+    return served
 
 
 @pytest.fixture(scope="module")
 def browser(tmp_path_factory):
-    page = Page(tmp_path_factory.mktemp("downloads"))
+    page = browsers.Page(tmp_path_factory.mktemp("downloads"))
     yield page
     page.driver.quit()
 
 
 @pytest.fixture
 def page(browser):
-    """A script's error, a failed request and a breach of the content policy all reach the console."""
     yield browser
-    assert not [entry for entry in browser.driver.get_log("browser") if entry["level"] == "SEVERE"]
+    assert not browser.errors()
+
+
+@pytest.fixture
+def offered(monkeypatch):
+    """Sets which facts are missing, whatever the small model has learned. All the awkward labels are among them."""
+    items = [*AWKWARD, *(f"item{i}" for i in range(35))]
+    triples = [(item, RELATION, items[place - 3]) for place, item in enumerate(items)]
+
+    def missing_facts(model, relation, **_):
+        stated = helpers.labelled(model.graph) | {
+            (model.entities[h], model.relations[r], model.entities[t]) for h, r, t in model.denied.triples
+        }
+        left = [own for own in triples if own not in stated and own[1] == relation]
+        return [Answer(*own, 0.0, False, "", "", 0.99 - place / 100) for place, own in enumerate(left)]
+
+    monkeypatch.setattr(predictor, "missing_facts", missing_facts)
+    return triples
+
+
+@contextlib.contextmanager
+def visiting(page, workdir, **options):
+    """A server of the test's own. The page asks it for its status until it has gone."""
+    page.allows_failed_requests = True
+    with live_server.serving(workdir, **options) as api:
+        yield api
+
+
+def rows(page):
+    return [tuple(json.loads(key)) for key in page.all(".row", "own.dataset.key")]
 
 
 @pytest.mark.parametrize("width", [1200, 360])
-def test_finding_an_entity_and_following_its_links(page, api, width, tmp_path):
+def test_finding_an_entity_and_following_its_links(page, api, width):
     page.open(api.address, width)
     assert "62 entities · 3 relations · 144 facts" in page.texts(".hero p") and page.fits()
     page.find("model 3")
     assert page.texts("h2") == ["By name", "By meaning"] and page.fits()
+    assert page.driver.title == "Find “model 3” · shop · mkge"
     page.follow(page.all(".card")[0])
     assert page.texts("h1") == ["Model 3"] and "sturdy black <i>chair</i>" in page.texts(".hero p")
     assert page.wait(lambda: page.all(".hero img")[0].get_property("naturalWidth")) == 128
     assert sorted(page.texts(".facts .name")) == ["Model 2", "Model 4", "black", "chair"]
-    answers = api("suggestions", entity="item3", top_k=8)["answers"]
-    assert page.texts(".reasons li") == [reason for answer in answers for reason in answer["reasons"]]
-    assert page.texts(".confidence") == [f"{int(100 * answer['confidence'] + 0.5)}%" for answer in answers]
-    assert page.fits()
-    page.all("#role option")[page.texts("#role option").index("is_a →")].click()
-    assert set(page.texts(".suggestion .relation")) == {"is_a"}
+    assert page.driver.title == "Model 3 · shop · mkge" and page.fits()
     page.follow(page.all(".facts .chip[title=chair]")[0])
     assert page.texts("h1") == ["chair"]
-    page.all("#picture")[0].send_keys(str(helpers.write_picture(tmp_path / "blue.png", "blue")))
-    page.wait(lambda: page.texts("h1") == ["Your picture"])
-    assert page.texts(".card .name")[:2] == ["Model 2", "Model 8"] and page.fits()
 
 
-def test_labels_stay_text_and_lead_to_their_entity(page, api):
-    page.open(f"{api.address}/#entity?id=item37", 360)
+def test_labels_stay_text_and_whole_and_lead_to_their_entity(page, api):
+    page.open(f"{api.address}/#entity?id=item37", 240)
     for label in AWKWARD:
+        assert all(page.all(".chip, .chip *", "own.scrollWidth <= own.clientWidth + 1"))
         page.follow(page.all(".facts .chip")[page.texts(".facts .name").index(label)])
-        assert page.texts("h1") == [label] and page.fits()
-        assert not page.driver.find_elements("css selector", "main b, main i, img[src=x]")
+        assert page.texts("h1") == [label]
+        assert not page.now("main b, main i, img[src=x]")
 
 
-def test_update_reads_back_exactly_what_was_accepted(page, api, workdir, mkge, tmp_path):
-    page.open(f"{api.address}/#review", 360)
-    page.all("#relation option")[page.texts("#relation option").index(RELATION)].click()
-    page.all("#least")[0].clear()
-    page.all("#least")[0].send_keys("0")
-    page.follow(page.all("#list")[0])
-    assert len(page.all(".suggestion")) == 100 and page.fits()
-    page.follow(page.all("main p a")[0])
-    page.all("summary")[0].click()
-    assert page.texts(".reasons li")
-    page.all("#accept-all")[0].click()
-    page.all(".accept input")[0].click()
-    page.open(api.address)
-    offered = api("missing_facts", relation=RELATION, top_k=1000)["answers"]
-    accepted = {(answer["head"], answer["relation"], answer["tail"]) for answer in offered[1:]}
-    assert set(AWKWARD) <= {end for triple in accepted for end in triple}
-    assert page.texts("#download") == [f"Download {len(accepted)} accepted"]
-    page.all("#download")[0].click()
-    page.wait((page.downloads / "accepted.jsonl").exists)
-
-    copy = shutil.copytree(workdir, tmp_path / "run")
-    mkge("update", f"--workdir={copy}", f"--data={page.downloads / 'accepted.jsonl'}")
-    before, after = mkge_jax.load(workdir), mkge_jax.load(copy)
-    assert helpers.labelled(after.graph) == helpers.labelled(before.graph) | accepted
-    assert after.entities == before.entities and after.relations == before.relations
+def test_back_and_reload_keep_the_relation_the_lists_and_the_scroll_position(page, api, offered):
+    page.open(f"{api.address}/{MISSING}")
+    page.click(".more")
+    assert rows(page) == offered[:40] and page.value("scrollY") > 500
+    link = page.all(".row .chip")[60]
+    page.driver.execute_script("arguments[0].scrollIntoView({block: 'center'})", link)
+    position = page.value("scrollY")
+    page.follow(link)
+    assert page.value("scrollY") == 0
+    page.click("#role option", page.texts("#role option").index(f"{RELATION} →"))
+    page.follow(page.all(".facts .chip")[0])
+    for move in (page.driver.back, page.driver.refresh):
+        page.follow(move)
+        assert page.texts("#role :checked") == [f"{RELATION} →"]
+    for move in (page.driver.back, page.driver.refresh):
+        page.follow(move)
+        assert rows(page) == offered[:40] and page.value("scrollY") == position
+        assert page.value("document.activeElement.dataset.key") == page.all(".row", "own.dataset.key")[30]
 
 
-def test_without_thumbnails_the_page_has_no_pictures(page, workdir, tmp_path):
-    copy = shutil.copytree(workdir, tmp_path / "run", ignore=shutil.ignore_patterns(thumbnails.FILE))
-    with live_server.serving(copy) as api:
-        page.open(f"{api.address}/#entity?id=item3")
-        assert page.all(".suggestion") and not page.driver.find_elements("css selector", "img")
+def test_each_picture_search_outlasts_back_and_reload(page, api, tmp_path):
+    page.open(api.address, 360)
+    best = {"blue": ["Model 2", "Model 8"], "red": ["Model 0", "Model 6"]}
+    for colour in best:
+        path = helpers.write_picture(tmp_path / f"{colour}.png", colour)
+        page.follow(lambda path=path: page.all("#picture")[0].send_keys(str(path)))
+        assert page.texts(".card .name")[:2] == best[colour] and page.fits()
+    for move in (page.driver.back, page.driver.refresh):
+        page.follow(move)
+        assert page.texts(".card .name")[:2] == best["blue"] and "blue.png" in page.driver.title
 
 
-def test_a_refusal_is_shown(browser, api):
-    browser.open(f"{api.address}/#entity?id=nobody")
-    assert "There is no entity 'nobody'" in browser.texts(".error")[0]
-    assert all("400" in entry["message"] for entry in browser.driver.get_log("browser"))
+def test_name_search_says_how_many_match_and_shows_them_all(page, api):
+    page.open(f"{api.address}/#search?text=model")
+    assert "38 matches" in page.texts(".panel p") and len(page.all(".panel:first-child .card")) == 12
+    page.click(".more")
+    assert sorted(page.texts(".panel:first-child .name")) == sorted(f"Model {i}" for i in range(38))
 
 
-def test_every_example_of_the_openapi_page_works(page, api):
+def test_facts_past_the_thousandth_can_be_reached(page, api, monkeypatch):
+    model = api.source.edition.model
+    more, first = [f"thing {i}" for i in range(1100)], len(model.entities)
+    facts = [(first + i, model.relations.index("is_a"), model.entities.index("red")) for i in range(len(more))]
+    columns = {name: [*getattr(model.graph, name), *[""] * len(more)] for name in ("names", "descriptions", "kinds")}
+    train = np.concatenate([model.graph.train, np.array(facts, np.int32)])
+    graph = dataclasses.replace(model.graph, entities=[*model.entities, *more], train=train, **columns)
+    monkeypatch.setattr(api.source.edition, "directory", browsing.Directory(dataclasses.replace(model, graph=graph)))
+    monkeypatch.setattr(api.source, "thumbnails", {})
+    page.open(f"{api.address}/#entity?id=red")
+    assert "← is_a (1,100)" in page.texts(".facts h3") and not page.now("img")
+    for _ in range(3):
+        page.click(".facts .more:not([hidden])")
+    assert page.texts(".facts .name")[8:] == more and not page.now(".facts .more:not([hidden])")
+    assert page.value("scrollY") > 1000
+
+
+def test_reviewing_from_the_keyboard(page, api, offered):
+    page.open(f"{api.address}/{MISSING}")
+    assert rows(page) == offered[:20]
+    page.press("jynjyy")
+    page.shows(TAKEN, ["Accepted", "Rejected", "Accepted", "Accepted"])
+    page.press("uu")
+    page.wait(lambda: page.value("document.activeElement.dataset.key") == page.all(".row", "own.dataset.key")[3])
+    page.press("nkkky")
+    page.shows(TAKEN, ["Accepted", "Accepted", "Rejected"])
+    assert api.decided() == [("accept", offered[0]), ("reject", offered[3]), ("accept", offered[1])]
+    page.press("j" * 18)
+    page.wait(lambda: len(rows(page)) == 40)
+    page.press("/yn")
+    assert page.all("#text", "own.value") == ["yn"] and len(api.decided()) == 3
+
+
+def test_all_decisions_are_listed_and_can_be_undone_in_any_tab(page, api, offered):
+    page.open(f"{api.address}/{MISSING}", 360)
+    page.click(".row .bad")
+    page.click(".more")
+    page.click("#accept-all")
+    page.shows("#decided", ["40 to apply"])
+    assert page.texts(TAKEN) == ["Rejected", *["Accepted"] * 39] and page.fits()
+    with page.other_tab(f"{api.address}/#decisions"):
+        assert rows(page) == offered[39:19:-1]
+        page.click("#undo-all")
+        page.shows("#decided", ["Decisions"])
+        assert not api.decided()
+        page.click("#revert")
+        page.shows("#decided", ["40 to apply"])
+        page.click(".undo")
+        page.shows("#download", ["Download 39 decisions"])
+    page.shows(TAKEN, ["Rejected", *["Accepted"] * 38])
+
+
+def test_update_applies_exactly_what_was_decided_and_the_page_follows(page, copy, offered, mkge, monkeypatch):
+    before = mkge_jax.load(copy)
+    with visiting(page, copy) as api:
+        page.open(f"{api.address}/{MISSING}")
+        page.click(".row .bad", 15)
+        page.click("#accept-all")
+        page.shows("#decided", ["20 to apply"])
+    with visiting(page, copy) as api:
+        page.open(f"{api.address}/#decisions")
+        page.click("#download")
+        path = page.downloads / page.texts("#applying pre")[0].partition("--data=")[2]
+        page.wait(path.exists)
+        page.open(f"{api.address}/{MISSING}")
+        page.click(".more")
+        page.click(".row .good", 25)
+
+        release, load = threading.Event(), live_server.load
+        monkeypatch.setattr(live_server, "load", lambda workdir: release.wait(200) and load(workdir))
+        shutil.unpack_archive(path, copy.parent / "review")
+        mkge("update", f"--workdir={copy}", f"--data={copy.parent / 'review'}")
+        page.says("A new model is loading")
+        release.set()
+        page.says("has been loaded, and this page now shows it. 20 decisions are settled")
+        page.wait(lambda: rows(page) == offered[20:])
+        assert page.texts(TAKEN) == ["Accepted"] and api.decided() == [("accept", offered[25])]
+    after = mkge_jax.load(copy)
+    assert helpers.labelled(after.graph) == helpers.labelled(before.graph) | {*offered[:20]} - {offered[15]}
+    assert len(after.denied.triples) == 1 and (after.entities, after.relations) == (before.entities, before.relations)
+
+
+def test_a_stopped_server_and_another_model_on_its_port_get_no_decision(page, copy, offered):
+    model = live_server.load(copy)
+    shifted = dataclasses.replace(model.graph, entities=[*model.entities[1:], model.entities[0]])
+    mkge_jax.save(dataclasses.replace(model, graph=shifted), copy.parent / "other")
+    with visiting(page, copy) as api:
+        page.open(f"{api.address}/{MISSING}")
+        page.click(".row .good")
+        page.shows("#decided", ["1 to apply"])
+    page.click(".row .good", 1)
+    page.says("Your last decision was not saved. The server does not answer.")
+    assert page.texts(TAKEN) == ["Accepted"]
+    page.follow(page.all(".row .chip")[0])
+    assert page.texts(".error") == ["The server does not answer. It may have been stopped."]
+    with visiting(page, copy.parent / "other", port=api.port) as api:
+        page.shows("#model-name", ["other"])
+        assert page.texts("#decided") == ["Decisions"] and not api.decided()
+
+
+def test_mistakes_are_explained_for_people(page, api, offered, tmp_path):
+    page.allows_failed_requests = True
+    page.open(f"{api.address}/#entity?id=model")
+    assert page.texts(".error") == ["No entity has the id “model”."] and page.all(".card")
+    for least, shown in (("900", "100"), ("-1", "10"), ("many", "50")):
+        page.open(f"{api.address}/{MISSING}&least={least}")
+        assert page.all("#least", "own.value") == [shown] and not page.now(".error")
+    (tmp_path / "notes.png").write_text("words")
+    page.follow(lambda: page.all("#picture")[0].send_keys(str(tmp_path / "notes.png")))
+    assert page.texts(".error")[0].endswith("not an image. Choose a JPEG, PNG or WebP file.")
+
+
+def test_every_example_of_the_openapi_page_asks_about_a_fact_and_changes_nothing(page, api):
+    api.decide(decision := ("accept", ("item0", "is_a", "rug")))
     page.open(f"{api.address}/docs", 360)
     assert "POST /api/predict" in page.texts("h2") and page.fits()
     for button in page.all(".route button"):
         button.click()
-    assert [text[:3] for text in page.texts("pre")] == ["200"] * 11
+    routes = [title.rpartition("/")[2] for title in page.texts(".route h2")]
+    answers = dict(zip(routes, (text.split("\n", 1) for text in page.texts("pre")), strict=True))
+    assert {status for status, _ in answers.values()} == {"200"} and api.decided() == [decision]
+    assert json.loads(answers["explain"][1])["known"] and json.loads(answers["facts"][1])["others"]
+    assert any(answer["known"] for answer in json.loads(answers["predict"][1])["answers"])

@@ -1,6 +1,7 @@
 """The JSON API, on a real server on loopback, and the thumbnails that it shows."""
 
 import asyncio
+import contextlib
 import dataclasses
 import importlib.util
 import io
@@ -31,7 +32,7 @@ from mkge_jax.graph.graph import Picture
 from mkge_jax.io import picture_decoding
 from mkge_jax.pretrained.store import Store
 from mkge_jax.serving import predictor, thumbnails
-from mkge_jax.web import editions, guard, lanes
+from mkge_jax.web import browsing, editions, guard, lanes
 
 QUESTION = {"head": "item3", "relation": "has_colour"}
 
@@ -151,7 +152,7 @@ def test_an_entity_has_its_facts_suggestions_and_picture(api, direct):
 )
 def test_a_faulty_request_is_refused_briefly_with_its_cause(api, route, request_, status, message):
     detail = api(route, status, **request_)["detail"]
-    assert message in detail and len(detail) < 1000
+    assert message in detail and len(detail) < 1000 and "body." not in detail and "base64" not in detail
 
 
 def test_no_request_reads_a_path(api, workdir, tmp_path):
@@ -173,7 +174,7 @@ def test_other_sites_are_kept_out(api):
     assert "default-src 'none'" in api.send("/")[0].headers["Content-Security-Policy"]
 
 
-@pytest.mark.parametrize("route, limit", [("predict", guard.MAX_BODY), ("search", guard.MAX_BODY_WITH_PICTURES)])
+@pytest.mark.parametrize("route, limit", [("predict", guard.MAX_BODY), ("search", guard.MAX_LARGE_BODY)])
 @pytest.mark.parametrize("is_chunked", [False, True])
 def test_a_large_body_is_refused_before_it_ends(api, route, limit, is_chunked):
     with api.connect() as connection:
@@ -286,6 +287,57 @@ def test_slow_requests_hold_up_no_quick_one_and_their_queue_is_bounded(api, monk
     assert sorted(request.result()[0].status for request in slow) == [200] * 16 + [503]
 
 
+@pytest.mark.parametrize("route, asked", [("missing_facts", {"relation": "is_a"}), ("predict", QUESTION)])
+def test_the_work_of_clients_that_have_hung_up_is_dropped(api, monkeypatch, route, asked):
+    def held(*arguments, **_):
+        begun.append(arguments)
+        release.wait(200)
+        return [[] for _ in arguments[0]] if route == "predict" else []
+
+    def counted(method):
+        async def waiting(*arguments, **keywords):
+            queued.append(None)
+            try:
+                return await method(*arguments, **keywords)
+            finally:
+                queued.pop()
+
+        return waiting
+
+    release, begun, queued = threading.Event(), [], []
+    monkeypatch.setattr(predictor, "missing_facts", held)
+    monkeypatch.setattr(api.source.edition.predictor, "predict_many", held)
+    queue, method = (lanes.Batcher, "ask") if route == "predict" else (lanes.Lane, "run")
+    monkeypatch.setattr(queue, method, counted(getattr(queue, method)))
+    try:
+        with contextlib.ExitStack() as clients:
+            for number in range(16):
+                connection = clients.enter_context(api.connect())
+                connection.request("POST", f"/api/{route}", json.dumps(asked), {"Content-Type": "application/json"})
+                wait_for(lambda number=number: begun and len(queued) > number)
+        wait_for(lambda: not queued)
+    finally:
+        release.set()
+    assert api(route, **asked) == {"answers": []}
+    assert len(begun) == 2 and (route != "predict" or len(begun[1][0]) == 1)
+
+
+def test_every_fact_and_every_name_can_be_reached(api):
+    (group,) = api("entity?entity=red")["facts"]
+    pages = [api(f"facts?entity=red&relation=has_colour&is_head=false&start={start}&top_k=5") for start in (0, 5, 10)]
+    assert [other for page in pages for other in page["others"]] == group["others"] and pages[2]["count"] == 8
+    response, content = api.send("/api/names?text=model&start=30&top_k=12")
+    assert response.headers["X-Total-Count"] == "38" and json.loads(content) == api("names?text=model&top_k=99")[30:]
+
+
+def test_namesakes_are_told_apart_by_kind_or_else_by_id(direct):
+    graph = direct.model.graph
+    names, kinds = ["Mercury", "mercury", "Mercury", "Venus"], ["planet", "metal", "metal", "planet"]
+    graph = dataclasses.replace(graph, names=[*names, *graph.names[4:]], kinds=[*kinds, *graph.kinds[4:]])
+    named = browsing.Directory(dataclasses.replace(direct.model, graph=graph)).entities(graph.entities[:4])
+    assert [own.qualifier for own in named] == ["planet", *graph.entities[1:3], ""]
+
+
 def test_a_newer_model_is_picked_up_under_load_and_a_damaged_one_is_not(copy, monkeypatch):
     warnings, done = [], threading.Event()
     monkeypatch.setattr(editions.log, "warning", lambda form, *values: warnings.append(form % values))
@@ -305,6 +357,7 @@ def test_a_newer_model_is_picked_up_under_load_and_a_damaged_one_is_not(copy, mo
             mkge_jax.save(dataclasses.replace(model, relation_table=broken), copy)
             wait_for(lambda: len(warnings) == 2)
             assert "damaged" in warnings[0] and "NaN" in warnings[1] and api("model")["edition"] == 1
+            assert api("status")["new_model"] == "failed"
             api("predict", 400, head="new", relation="is_a")
             mkge_jax.save(larger, copy)
             wait_for(lambda: api("model")["edition"] == 2)

@@ -12,12 +12,14 @@ from mkge_jax.serving.answers import Answer, Limits, Query, numbered
 from mkge_jax.web import schemas, visitors
 from mkge_jax.web.editions import Edition, Source
 from mkge_jax.web.guard import as_json
+from mkge_jax.web.hang_ups import EndsOnHangUp
 from mkge_jax.web.lanes import Batcher, Lane
 
 _SUGGESTED_PER_QUERY = 3
 
 Text = Annotated[str, fastapi.Query(max_length=schemas.MAX_LABEL)]
 Count = Annotated[int, fastapi.Query(ge=1, le=1000)]
+Start = Annotated[int, fastapi.Query(ge=0)]
 
 
 def _is_plain(model: Model, query: Query) -> bool:
@@ -41,7 +43,9 @@ class Api:
         self._searches, self._slow = Lane(room=16), Lane(room=16)
 
     def router(self) -> fastapi.APIRouter:
-        router = fastapi.APIRouter(prefix="/api", responses={"4XX": {"model": schemas.Refusal}})
+        router = fastapi.APIRouter(
+            prefix="/api", route_class=EndsOnHangUp, responses={"4XX": {"model": schemas.Refusal}}
+        )
         router.post("/predict", response_model=schemas.Answers)(self.predict)
         router.post("/predict_many", response_model=schemas.AnswerLists)(self.predict_many)
         router.post("/explain", response_model=Answer)(self.explain)
@@ -50,6 +54,8 @@ class Api:
         router.post("/search", response_model=schemas.Matches)(self.search)
         router.post("/new_entity", response_model=schemas.Answers)(self.new_entity)
         router.get("/entity")(self.entity)
+        router.get("/facts")(self.facts)
+        router.post("/entities")(self.entities)
         router.get("/names")(self.names)
         router.get("/picture", response_class=Response)(self.picture)
         router.get("/model")(self.model)
@@ -111,9 +117,22 @@ class Api:
         """An entity's name, description, numbers and facts."""
         return await self._lookups.run(self._source.edition.directory.entity, entity, per_relation)
 
-    async def names(self, text: Text, top_k: Count = 10) -> list[schemas.Named]:
-        """The entities whose names hold a text. It needs no encoder."""
-        return await self._lookups.run(self._source.edition.directory.names, text, top_k)
+    async def facts(
+        self, entity: Text, relation: Text, is_head: bool = True, start: Start = 0, top_k: Count = 50
+    ) -> schemas.FactGroup:
+        """An entity's facts in one relation, without the first `start`."""
+        directory = self._source.edition.directory
+        return await self._lookups.run(directory.facts, entity, relation, is_head, slice(start, start + top_k))
+
+    async def entities(self, request: schemas.Entities) -> list[schemas.Named]:
+        """The name, description and kind of each of some entities."""
+        return await self._lookups.run(self._source.edition.directory.entities, request.entities)
+
+    async def names(self, response: Response, text: Text, top_k: Count = 10, start: Start = 0) -> list[schemas.Named]:
+        """The entities whose names hold a text, without the first `start`. The header `X-Total-Count` counts all."""
+        found, total = await self._lookups.run(self._source.edition.directory.names, text, slice(start, start + top_k))
+        response.headers["X-Total-Count"] = str(total)
+        return found
 
     async def picture(self, entity: Text) -> Response:
         """The thumbnail of the entity with this id, or status 204 if there is none."""

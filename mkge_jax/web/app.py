@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import importlib.resources
 import socket
-from collections.abc import AsyncIterator, Collection
+from collections.abc import AsyncIterator, Collection, Sequence
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
@@ -16,23 +16,23 @@ from mkge_jax.web.api import Api
 from mkge_jax.web.editions import Source
 from mkge_jax.web.guard import Guard, refusal
 from mkge_jax.web.lanes import BusyError
+from mkge_jax.web.review_api import ReviewApi
 
-_PAGES = {
-    "/": ("index.html", "text/html"),
-    "/docs": ("docs.html", "text/html"),
-    "/style.css": ("style.css", "text/css"),
-    "/common.js": ("common.js", "text/javascript"),
-    "/page.js": ("page.js", "text/javascript"),
-    "/docs.js": ("docs.js", "text/javascript"),
-}
+_PAGES = {"index.html": "/", "docs.html": "/docs"}
+_MEDIA_TYPES = {"html": "text/html", "css": "text/css", "js": "text/javascript"}
+
+
+def _field(location: Sequence[object]) -> str:
+    """A field as the sender wrote it. FastAPI begins with the part of the request, such as `body`."""
+    return clipped(".".join(map(str, location[1:])), 60) or "The request"
 
 
 async def _refuse(request: Request, error: Exception) -> Response:
     if isinstance(error, RequestValidationError):  # FastAPI's own response would send the whole input back.
-        faults = [f"{clipped('.'.join(map(str, fault['loc'])), 60)}: {fault['msg']}" for fault in error.errors()]
+        faults = [f"{_field(fault['loc'])}: {fault['msg']}" for fault in error.errors()]
         return refusal(422, some(faults, 3) + ".")
     if isinstance(error, BusyError):
-        return refusal(503, "Too many requests of this kind are waiting. Try again shortly.")
+        return refusal(503, "The server is busy with other requests of this kind. Try again shortly.")
     return refusal(500 if isinstance(error, NonFiniteError) else 400, str(error))
 
 
@@ -57,9 +57,11 @@ def create(source: Source, hosts: Collection[str] = (), poll_seconds: float = 1)
     # FastAPI's own OpenAPI pages load their scripts from the network.
     app = FastAPI(title="mkge", version="1", docs_url=None, redoc_url=None, redirect_slashes=False, lifespan=lifespan)
     app.include_router(Api(source).router())
-    for path, (name, media_type) in _PAGES.items():
-        content = (importlib.resources.files("mkge_jax.web") / "static" / name).read_bytes()
-        app.add_route(path, Response(content, media_type=media_type), ["GET"], include_in_schema=False)  # type: ignore[arg-type]
+    app.include_router(ReviewApi(source).router())
+    for file in (importlib.resources.files("mkge_jax.web") / "static").iterdir():
+        if media_type := _MEDIA_TYPES.get(file.name.rpartition(".")[2]):
+            response = Response(file.read_bytes(), media_type=media_type)
+            app.add_route(_PAGES.get(file.name, f"/{file.name}"), response, ["GET"], include_in_schema=False)  # type: ignore[arg-type]
     for kind in (UserError, RequestValidationError, BusyError):
         app.add_exception_handler(kind, _refuse)
     app.add_middleware(Guard, hosts=hosts)

@@ -1,16 +1,26 @@
 """What the data itself says: names, an entity's facts, and a summary. No scores are computed here."""
 
-import heapq
-from collections.abc import Container
+import collections
+from collections.abc import Container, Iterable
 
 import numpy as np
 
+from mkge_jax.graph.graph import Graph
 from mkge_jax.model.trained import Model
 from mkge_jax.pretrained.choice import READY_MADE
 from mkge_jax.serving import thumbnails
 from mkge_jax.web import schemas
 
 _EXAMPLES, _EXAMPLES_TRIED = 24, 2000
+
+
+def _qualifiers(graph: Graph) -> dict[int, str]:
+    """For each entity that has a namesake, its kind if that tells them apart, and otherwise its id."""
+    names = [(name or label).casefold() for label, name in zip(graph.entities, graph.names, strict=True)]
+    kinds, by_name = graph.kinds or [""] * len(names), collections.Counter(names)
+    shared = [entity for entity, name in enumerate(names) if by_name[name] > 1]
+    by_kind = collections.Counter((names[entity], kinds[entity]) for entity in shared)
+    return {e: kinds[e] if kinds[e] and by_kind[names[e], kinds[e]] == 1 else graph.entities[e] for e in shared}
 
 
 class Directory:
@@ -21,42 +31,55 @@ class Directory:
         self._lowered = [
             (name or label).casefold() for label, name in zip(model.entities, model.graph.names, strict=True)
         ]
+        self._qualifiers = _qualifiers(model.graph)
         self._by_degree = np.argsort(-self._facts.degree, kind="stable")[:_EXAMPLES_TRIED].tolist()
         self._kinds = sorted(set(model.graph.kinds) - {""})
 
     def _named(self, entity: int) -> schemas.Named:
         graph = self._model.graph
         return schemas.Named(
-            entity=graph.entities[entity], name=graph.names[entity], description=graph.descriptions[entity]
+            entity=graph.entities[entity],
+            name=graph.names[entity],
+            description=graph.descriptions[entity],
+            kind=graph.kinds[entity] if graph.kinds else "",
+            fact_count=int(self._facts.degree[entity]),
+            qualifier=self._qualifiers.get(entity, ""),
         )
 
-    def names(self, text: str, top_k: int) -> list[schemas.Named]:
+    def entities(self, labels: Iterable[str]) -> list[schemas.Named]:
+        return [self._named(self._model.entity_labels.find(label)) for label in labels]
+
+    def names(self, text: str, shown: slice) -> tuple[list[schemas.Named], int]:
         """The entities that `text` names, and then those whose names hold it, the earliest and shortest first."""
         wanted = text.strip().casefold()
         holding = (entity for entity, name in enumerate(self._lowered) if wanted in name)
-        partial = heapq.nsmallest(
-            top_k, holding, key=lambda entity: (self._lowered[entity].index(wanted), len(self._lowered[entity]))
-        )
+        partial = sorted(holding, key=lambda entity: (self._lowered[entity].index(wanted), len(self._lowered[entity])))
         found = dict.fromkeys([*self._model.entity_labels.matches(text), *partial])
-        return [self._named(entity) for entity in list(found)[:top_k]]
+        return [self._named(entity) for entity in list(found)[shown]], len(found)
+
+    def _group(self, entity: int, role: int, shown: slice) -> schemas.FactGroup:
+        _, others = self._facts.answers(np.array([entity]), np.array([role])).pairs()
+        is_tail, relation = divmod(role, self._facts.relations)
+        return schemas.FactGroup(
+            relation=self._model.relations[relation],
+            is_head=not is_tail,
+            count=len(others),
+            others=[self._named(other) for other in others[shown].tolist()],
+        )
+
+    def facts(self, label: str, relation: str, is_head: bool, shown: slice) -> schemas.FactGroup:
+        role = self._model.relation_labels.find(relation) + (not is_head) * self._facts.relations
+        return self._group(self._model.entity_labels.find(label), role, shown)
 
     def entity(self, label: str, per_relation: int) -> schemas.EntityFacts:
         graph, entity = self._model.graph, self._model.entity_labels.find(label)
-        roles, others = self._facts.answers(np.full(self._facts.roles, entity), np.arange(self._facts.roles)).pairs()
-        groups = []
-        for role in sorted(set(roles.tolist())):
-            own, (is_tail, relation) = others[roles == role], divmod(role, len(graph.relations))
-            shown = [self._named(other) for other in own[:per_relation].tolist()]
-            groups.append(
-                schemas.FactGroup(relation=graph.relations[relation], is_head=not is_tail, count=len(own), others=shown)
-            )
+        roles, _ = self._facts.answers(np.full(self._facts.roles, entity), np.arange(self._facts.roles)).pairs()
         attributes = graph.attributes
         rows = np.flatnonzero(attributes.entity == entity)
         return schemas.EntityFacts(
             **vars(self._named(entity)),
-            kind=graph.kinds[entity] if graph.kinds else "",
             numbers={attributes.names[attributes.attribute[row]]: float(attributes.value[row]) for row in rows},
-            facts=groups,
+            facts=[self._group(entity, role, slice(per_relation)) for role in sorted(set(roles.tolist()))],
         )
 
     def summary(self, name: str, edition: int, pictured: Container[str]) -> schemas.Summary:

@@ -10,8 +10,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-MAX_BODY, MAX_BODY_WITH_PICTURES = 2**20, 16 * 2**20
-_TAKING_PICTURES = ("/api/search", "/api/new_entity")
+MAX_BODY, MAX_LARGE_BODY = 2**20, 16 * 2**20
+_TAKING_LARGE_BODIES = ("/api/search", "/api/new_entity", "/api/decide")
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _POLICY = (
     b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; connect-src 'self'; "
@@ -53,7 +53,7 @@ class Guard:
         if scope["type"] != "http":
             await self._app(scope, receive, send)
             return
-        limit, received = MAX_BODY_WITH_PICTURES if scope["path"] in _TAKING_PICTURES else MAX_BODY, 0
+        limit, received = MAX_LARGE_BODY if scope["path"] in _TAKING_LARGE_BODIES else MAX_BODY, 0
 
         async def receive_within_limit() -> Message:
             nonlocal received

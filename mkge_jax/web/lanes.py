@@ -20,7 +20,10 @@ class BusyError(Exception):
 
 
 class Lane:
-    """One thread, which takes its work in order. At most `room` pieces of work may wait for it."""
+    """One thread, which takes its work in order. At most `room` pieces of work may wait for it.
+
+    Work that is cancelled while it waits is never begun.
+    """
 
     def __init__(self, room: int):
         self._thread, self._room = ThreadPoolExecutor(1), room
@@ -77,7 +80,11 @@ class Batcher:
             self._waiting.append(_Waiting(predictor, limits, queries[start : start + size], future))
             if self._worker is None or self._worker.done():
                 self._worker = asyncio.create_task(self._work())
-            answers += await future
+            try:
+                answers += await future
+            except asyncio.CancelledError:
+                self._waiting = [own for own in self._waiting if own.answers is not future]
+                raise
         return answers
 
     def _next_batch(self) -> list[_Waiting]:
@@ -101,6 +108,8 @@ class Batcher:
     async def _work(self) -> None:
         while self._waiting:
             await self._let_gather()
+            if not self._waiting:  # They have hung up meanwhile.
+                break
             batch = self._next_batch()
             queries = [query for own in batch for query in own.queries]
             try:

@@ -6,6 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
 from mkge_jax.serving.answers import Answer, Limits, Query
 from mkge_jax.serving.search import Match
+from mkge_jax.web.decisions import About, Action
 
 MAX_TOP_K, MAX_MISSING_FACTS, MAX_QUERIES, MAX_LABEL = 100, 1000, 256, 2000
 
@@ -96,6 +97,23 @@ class NewEntity(Question, Described):
     """The triples that it is known to have, each without the end at which it stands."""
 
 
+class Entities(_Request):
+    entities: Labels
+
+
+class Choice(_Request):
+    action: Action | None
+    """`accept` or `reject` a suggestion, `keep` or `withdraw` a fact, `merge` or `separate` a pair. Null undoes."""
+    about: About
+    """Ids: head, relation and tail, or the entity that a merge ends and the one that stays."""
+
+
+class Choices(_Request):
+    graph: Label
+    """From `/api/status`. If the server has another graph by now, nothing is saved."""
+    decisions: list[Choice]
+
+
 class Answers(BaseModel):
     answers: list[Answer]
 
@@ -109,9 +127,14 @@ class Matches(BaseModel):
 
 
 class Named(BaseModel):
+    """If another entity has the same name, `qualifier` tells this one from it: its kind, or else its id."""
+
     entity: str
     name: str
     description: str
+    kind: str
+    fact_count: int
+    qualifier: str
 
 
 class FactGroup(BaseModel):
@@ -124,7 +147,6 @@ class FactGroup(BaseModel):
 
 
 class EntityFacts(Named):
-    kind: str
     numbers: dict[str, float]
     facts: list[FactGroup]
 
@@ -144,6 +166,24 @@ class Summary(BaseModel):
     reads_text: bool
     reads_pictures: bool
     examples: list[Named]
+
+
+class Status(BaseModel):
+    """`graph` changes with the graph, and `review` with the decisions. `new_model` is none, loading or failed."""
+
+    edition: int
+    graph: str
+    new_model: str
+    review: str
+
+
+class Decisions(BaseModel):
+    """`set_aside` counts the decisions on other graphs that this workdir has had. `file` names the download."""
+
+    status: Status
+    decisions: list[Choice]
+    set_aside: int
+    file: str
 
 
 class Refusal(BaseModel):

@@ -21,11 +21,14 @@ MAX_PIXELS = 64_000_000
 def _decoded(name: str, picture: str) -> bytes:
     try:
         content = base64.b64decode(picture, validate=True)
+    except ValueError as error:
+        raise UserError(f"Cannot use {name}. Send the content of a picture file, in base64.") from error
+    try:
         header = picture_decoding.header(content)
     except picture_decoding.BAD_IMAGE as error:
-        raise UserError(f"Cannot use {name}: {error}. Send the content of a picture file, in base64.") from error
+        raise UserError(f"Cannot use {name}: {error}. Choose a JPEG, PNG or WebP file.") from error
     if header.width * header.height > MAX_PIXELS:
-        raise UserError(f"Cannot use {name}: it has more than {MAX_PIXELS:,} pixels. Send a smaller one.")
+        raise UserError(f"Cannot use {name}: it has more than {MAX_PIXELS:,} pixels. Choose a smaller one.")
     return content
 
 

@@ -1,6 +1,7 @@
 // Shows openapi.json, with a form to try each route.
 
 import { content, element, get, later, post, styled } from "./common.js";
+import { exampleRequests } from "./examples.js";
 
 function prose(text = "") {
   return text.split("`").map((part, place) => (place % 2 ? element("code", {}, part) : part));
@@ -9,6 +10,7 @@ function prose(text = "") {
 function typeOf(schema) {
   if (schema.$ref) return schema.$ref.split("/").pop();
   if (schema.anyOf) return schema.anyOf.map(typeOf).join(" or ");
+  if (schema.enum) return schema.enum.join(", ");
   if (schema.items) return `list of ${schema.maxItems ? `up to ${schema.maxItems} × ` : ""}${typeOf(schema.items)}`;
   return schema.maximum ? `${schema.type}, ${schema.minimum} to ${schema.maximum}` : schema.type;
 }
@@ -42,15 +44,22 @@ async function shown(pending) {
   return element("pre", {}, `${response.status}\n${body}`);
 }
 
+function parameters(text) {
+  try {
+    return JSON.parse(text);
+  } catch {
+    throw new Error('Write the parameters as JSON, such as {"entity": "apple"}.');
+  }
+}
+
 function route(path, method, operation, { schemas, examples }) {
   const body = operation.requestBody?.content["application/json"].schema;
   const fields = body ? fieldsOf(schemas[typeOf(body)]) : (operation.parameters ?? []);
-  const filled = fields.filter(({ name, required }) => name in examples && (required || name !== "tail"));
-  const example = JSON.stringify(Object.fromEntries(filled.map(({ name }) => [name, examples[name]])));
+  const example = JSON.stringify(examples[path.split("/").pop()] ?? {});
   const input = element("textarea", { value: example, rows: 2, spellcheck: false, ariaLabel: `Request to ${path}` });
   const output = element("div", {});
-  const send = async () => shown(body ? post(`.${path}`, input.value) : get(`.${path}`, JSON.parse(input.value)));
-  const result = operation.responses[200].content?.["application/json"].schema;
+  const send = async () => shown(body ? post(`.${path}`, input.value) : get(`.${path}`, parameters(input.value)));
+  const result = operation.responses[200].content?.["application/json"]?.schema;
   return styled(
     "section",
     "panel route",
@@ -64,10 +73,7 @@ function route(path, method, operation, { schemas, examples }) {
 }
 
 async function page() {
-  const [description, model] = await Promise.all([content(get("openapi.json")), content(get("api/model"))]);
-  const [{ entity, name }, other] = [model.examples[0], model.examples.at(-1)];
-  const query = { head: entity, relation: model.relations[0] };
-  const examples = { ...query, entity, tail: other.entity, text: name || entity, queries: [query] };
+  const [description, examples] = await Promise.all([content(get("openapi.json")), exampleRequests()]);
   const { schemas } = description.components;
   const routes = Object.entries(description.paths).flatMap(([path, methods]) =>
     Object.entries(methods).map(([method, operation]) => route(path, method, operation, { schemas, examples })),

@@ -1,0 +1,62 @@
+// The lists that a curator works through.
+
+import { ask, model } from "./asking.js";
+import { button, element, later, styled } from "./common.js";
+import { decide, revert } from "./decisions.js";
+import { keyHints } from "./keyboard.js";
+import { address, go, place } from "./navigation.js";
+import { counted, entitle, field, heading, note, number, percent } from "./pieces.js";
+import { choiceIn, isDecided, suggestionRows } from "./rows.js";
+
+const LISTED = 1000, USUAL_LEAST = 50, LOWEST_LEAST = 10;
+const TABS = { review: "Missing facts", decisions: "Decisions" };
+
+export function tabs() {
+  const tab = ([view, title]) => element("a", { href: address(view), ariaCurrent: view === place()[0] ? "page" : null }, title);
+  return element("nav", { className: "tabs", ariaLabel: "Review" }, Object.entries(TABS).map(tab));
+}
+
+function acceptShown() {
+  const rows = [...document.querySelectorAll(".row")];
+  decide(() => rows.filter((row) => !isDecided(row)).flatMap((row) => choiceIn(row, "y").decisions));
+}
+
+async function missingFacts(relation, least) {
+  const { answers } = await ask("missing_facts", { relation, top_k: LISTED });
+  const likely = answers.filter(({ confidence }) => confidence === null || 100 * confidence >= least);
+  if (!likely.length) {
+    const best = answers[0]?.confidence, advice = 100 * best >= LOWEST_LEAST ? `The likeliest has ${percent(best)}.` : "None is worth a look.";
+    return note(`No missing fact of ${relation} has a confidence of ${least}%. ${advice}`);
+  }
+  const isCut = likely.length === LISTED;
+  return [
+    heading(
+      isCut ? `The ${number(LISTED)} likeliest` : counted(likely.length, "missing fact"),
+      button("Accept the undecided rows below", acceptShown, { id: "accept-all" }),
+      button("Take back the last step", revert, { id: "revert" }),
+    ),
+    keyHints({ y: "accept", n: "reject" }),
+    await suggestionRows("missing", likely),
+    isCut && note("There are more. They move up once decisions on these have been applied."),
+  ];
+}
+
+export function missing({ relation, least }) {
+  entitle(relation ? `Missing facts of ${relation}` : "Missing facts");
+  least = Math.min(Math.max(Number.isFinite(parseFloat(least)) ? parseFloat(least) : USUAL_LEAST, LOWEST_LEAST), 100);
+  const menu = element("select", { id: "relation" }, model.relations.map((own) => new Option(own, own, false, own === relation)));
+  const limit = element("input", { id: "least", type: "number", min: LOWEST_LEAST, max: 100, step: "any", value: least, required: true });
+  const onsubmit = (event) => {
+    event.preventDefault();
+    go(address("review", { relation: menu.value, least: limit.value }));
+  };
+  const controls = [field("Relation", menu), model.has_confidence && field("Least confidence, %", limit)];
+  const form = element("form", { className: "controls", onsubmit }, controls, element("button", { id: "list", className: "primary" }, "List"));
+  const list = () =>
+    model.relations.includes(relation) ? later(missingFacts(relation, least), "Looking through the graph…") : note(`This graph has no relation “${relation}”.`);
+  return [
+    tabs(),
+    styled("section", "panel", form, note("Facts that the data probably lacks. Accept the true ones and reject the false ones.")),
+    relation && styled("section", "panel", list()),
+  ];
+}
