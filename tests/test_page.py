@@ -222,8 +222,7 @@ def test_update_applies_exactly_what_was_decided_and_the_page_follows(page, copy
 
         release, load = threading.Event(), live_server.load
         monkeypatch.setattr(live_server, "load", lambda workdir: release.wait(200) and load(workdir))
-        shutil.unpack_archive(path, copy.parent / "review")
-        mkge("update", f"--workdir={copy}", f"--data={copy.parent / 'review'}")
+        mkge("update", f"--workdir={copy}", f"--data={path}")
         page.says("A new model is loading")
         release.set()
         page.says("has been loaded, and this page now shows it. 20 decisions are settled")

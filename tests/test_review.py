@@ -7,10 +7,12 @@ import shutil
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
+import helpers
 import live_server
 import numpy as np
 import pytest
 
+import mkge_jax
 from mkge_jax import files
 from mkge_jax.graph import changes
 from mkge_jax.web import decisions, review
@@ -111,6 +113,24 @@ def test_applied_decisions_end_and_never_bring_back_a_withdrawn_fact(model, tmp_
     assert listed(tmp_path, applied) == listed(tmp_path, after(applied, withdrawn=[NEW])) == [waiting, kept]
     stored.clear_applied(applied)
     assert listed(tmp_path, after(applied, [FACT])) == [waiting, kept]
+
+
+def test_update_takes_a_download_with_merges_and_later_decisions_follow_the_new_ids(model, tmp_path):
+    stored, path = review.ReviewFile(tmp_path), tmp_path / "review.zip"
+    crossing = [
+        ("accept", ("item2", "is_a", "rug")),
+        ("reject", ("item1", "is_a", "rug")),
+        ("withdraw", ("item1", "is_a", "chair")),
+        ("accept", ("item2", "is_a", "item1")),
+    ]
+    stored.change(model, made(("merge", PAIR), *crossing), [])
+    path.write_bytes(decisions.archive(stored.read(model).decisions))
+    stored.change(model, made(("accept", ("item1", "is_a", "drum")), ("separate", ("item1", "item3"))), [])
+    merged = mkge_jax.update(model, path)
+    assert {("item2", "is_a", "rug"), ("item2", "is_a", "chair")} <= helpers.labelled(merged.graph)
+    assert listed(tmp_path, merged) == [("accept", ("item2", "is_a", "drum")), ("separate", ("item2", "item3"))]
+    stored.change(merged, [], [("item2", "is_a", "drum"), ("item3", "item2")])
+    assert listed(tmp_path, merged) == []
 
 
 def test_another_graph_with_the_same_ids_gets_no_decisions_and_loses_none(model, tmp_path):

@@ -29,6 +29,7 @@ from PIL import Image
 import mkge_jax
 from mkge_jax import files
 from mkge_jax.graph.graph import Picture
+from mkge_jax.graph.labels import Alias
 from mkge_jax.io import picture_decoding
 from mkge_jax.pretrained.store import Store
 from mkge_jax.serving import predictor, thumbnails
@@ -408,6 +409,14 @@ def test_thumbnails_outlast_add_update_and_another_train(mkge, tmp_path):
     assert colours() == {"item0": 1, "item1": 4, "added": 3, "delivered": 5}
     (tmp_path / "run" / thumbnails.FILE).write_bytes(b"damaged")
     assert "damaged" in mkge(*train).err and colours() == {"item0": 1, "item1": 2}
+
+
+def test_a_merged_entity_leaves_its_thumbnail_to_one_that_has_none(direct, copy):
+    before, aliases = thumbnails.read(copy), {"item0": Alias("red"), "item1": Alias("item2")}
+    thumbnails.keep(copy, dataclasses.replace(direct.model.graph, aliases=aliases))
+    before[thumbnails.key("red")] = before.pop(thumbnails.key("item0"))
+    del before[thumbnails.key("item1")]
+    assert thumbnails.read(copy) == before
 
 
 def test_a_thumbnail_is_small_upright_and_without_the_cameras_notes(monkeypatch):

@@ -88,10 +88,12 @@ def as_pictures(workdir: files.PathLike, entities: Sequence[str]) -> dict[int, l
 def keep(workdir: files.PathLike, graph: Graph, overwrite: bool = True) -> None:
     """Adds the thumbnails of a graph's entities to those of the workdir, and deletes those of removed entities.
 
+    That of a merged entity passes to the one that stays, if that has none.
+
     Args:
         overwrite: whether an entity that has a thumbnail gets a new one. If not, its pictures are not even read.
     """
-    if not graph.pictures and not graph.removed:
+    if not graph.pictures and not graph.removed and not graph.aliases:
         return
     before = read(workdir)
     pictures = {key(graph.entities[entity]): own for entity, own in graph.pictures.items()}
@@ -100,6 +102,9 @@ def keep(workdir: files.PathLike, graph: Graph, overwrite: bool = True) -> None:
     after = {name: thumbnail for name, thumbnail in before.items() if name not in gone}
     with ThreadPoolExecutor(min(os.cpu_count() or 1, 16)) as pool:
         after |= {name: made for name, made in zip(wanted, pool.map(of, wanted.values()), strict=True) if made}
+    for old, alias in graph.aliases.items():
+        if inherited := after.pop(key(old), None):
+            after.setdefault(key(alias.into), inherited)
     if after == before:
         return
     content = io.BytesIO()

@@ -64,13 +64,18 @@ def looked_up(model: Model, subjects: Sequence[About]) -> list[tuple[About, str]
     return found
 
 
+def _outlasts_merge(action: Action, about: About) -> bool:
+    """As in `update`, the entity that stays keeps its facts, and gets no link to itself."""
+    return action != "withdraw" and about[0] != about[-1]
+
+
 def holding(model: Model, decisions: Sequence[Decision]) -> list[Decision]:
     """Those that still hold, with today's ids. Of two on the same matter, the later one."""
     now = looked_up(model, [decision.about for decision in decisions])
     kept = {
         key(about): decision._replace(about=about)
         for decision, (about, state) in zip(decisions, now, strict=True)
-        if state == _NEEDS[decision.action]
+        if state == _NEEDS[decision.action] and (about == decision.about or _outlasts_merge(decision.action, about))
     }
     return list(kept.values())
 

@@ -47,7 +47,8 @@ function row({ subject, sureness, choices, details }) {
     choice.button = button("", () => choose(made, choice), properties);
   }
   const undo = button("Undo", () => (made.focus(), choose(made)), { className: "undo" });
-  made.append(...present([subject, styled("div", "verdict", sureness, choices.map((choice) => choice.button), undo), details]));
+  const verdict = styled("div", "verdict", styled("div", "standing", sureness, undo), choices.map((choice) => choice.button));
+  made.append(styled("div", "subject", subject, details), verdict);
   made.dataset.key = keyOf(choices[0].decisions[0].about);
   choicesOf.set(made, choices);
   mark(made);
