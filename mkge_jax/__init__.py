@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # The same names as below, for editors and type checkers.
     from mkge_jax.api import *  # noqa: F403
 
 _NAMES = {
+    "cleaning.twins": ["Duplicate", "duplicates"],
     "config": ["Config"],
     "embedding.interactions": ["Interaction"],
     "embedding.score": ["Params", "score_all", "score_fn"],

@@ -20,6 +20,7 @@ _MODULES = {
     "fill": "filling",
     "predict": "answering",
     "search": "answering",
+    "duplicates": "cleaning",
     "add": "updating",
     "update": "updating",
     "export": "answering",

@@ -47,7 +47,7 @@ def predict(given: Given) -> None:
         records = [
             {"entity": label, "name": names[model.entity_labels.index(label)], "score": score} for label, score in near
         ]
-        _print(records, ["entity", "name", "score"], style, f"Nearest to {given['neighbours']}, by cosine")
+        show(records, ["entity", "name", "score"], style, f"Nearest to {given['neighbours']}, by cosine")
         return
     limits, query = _limits(given, model), open_parts(model, [parts.get(name) for name in Query._fields])
     predictor = serving.Predictor(model, given.get("feature_dir"))
@@ -97,10 +97,10 @@ def _print_answers(lists: list[list[Answer]], given: Given, title: str) -> None:
         fields = ["head", "relation", "tail", "confidence" if has_confidence else "score"]
         if any(row["known"] for row in rows):
             fields.append("known")
-    _print(rows, ["query", *fields] if "queries" in given else fields, style, title)
+    show(rows, ["query", *fields] if "queries" in given else fields, style, title)
 
 
-def _print(records: Sequence[dict[str, Any]], fields: list[str], style: str, title: str) -> None:
+def show(records: Sequence[dict[str, Any]], fields: list[str], style: str, title: str) -> None:
     if style == "json":
         chosen = [{field: record[field] for field in fields} for record in records]
         print(json.dumps(chosen, indent=1, ensure_ascii=False, default=vars))
@@ -108,6 +108,8 @@ def _print(records: Sequence[dict[str, Any]], fields: list[str], style: str, tit
         shown = {
             "score": "{:.3f}".format,
             "confidence": "{:.3f}".format,
+            "likelihood": "{:.3f}".format,
+            "doubt": "{:.3f}".format,
             "known": lambda known: "known" if known else "",
         }
         rows = [[shown.get(field, str)(record[field]) for field in fields] for record in records]
@@ -123,7 +125,7 @@ def search(given: Given) -> None:
     matches = searching.search(
         model, given.get("text"), given.get("image", ()), feature_dir=given.get("feature_dir"), **limits
     )
-    _print(
+    show(
         [vars(match) for match in matches],
         ["entity", "name", "by", "score"],
         given.get("format", "table"),

@@ -160,6 +160,18 @@ COMMANDS = {
             "Run": [_WORKDIR, _FEATURE_DIR, *_MOVED],
         },
     ),
+    "duplicates": Command(
+        "list pairs of entities that may be one, the likeliest first",
+        "mkge duplicates --workdir=runs/mine --format=csv > merged.csv",
+        {
+            "Output": [
+                Option("top_k", "the most pairs to list (50)", int),
+                Option("kind", "list only entities of this kind"),
+                _FORMAT,
+            ],
+            "Run": [_WORKDIR],
+        },
+    ),
     "update": Command(
         "bring new triples, entities, text and pictures into a saved model; withdraw facts; remove or merge entities",
         "mkge update --workdir=runs/mine --data=delivery",

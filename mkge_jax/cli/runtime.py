@@ -64,10 +64,10 @@ def prepared(command: str, given: Given) -> Iterator[None]:
 
 
 def needs_accelerator(command: str, given: Given) -> bool:
-    """Not to export, nor for a short list of a known entity's answers or neighbours. Starting one takes longer."""
-    if given.only("distributed", "coordinator") or command not in ("predict", "export"):
+    """Not to export or compare, nor for a short list of an entity's answers. Starting one takes longer."""
+    if given.only("distributed", "coordinator") or command not in ("predict", "export", "duplicates"):
         return True
-    if command == "export" or "neighbours" in given:
+    if command != "predict" or "neighbours" in given:
         return False
     parts = given.only("head", "relation", "tail")
     asks_for_entity = "relation" in parts and len(parts) == 2 and not {"", "?"} & set(parts.values())
