@@ -15,9 +15,11 @@ import pytest
 from live_server import AWKWARD, RELATION
 
 import mkge_jax
+from mkge_jax.cleaning.twins import Duplicate
 from mkge_jax.serving import predictor
 from mkge_jax.serving.answers import Answer
 from mkge_jax.web import browsing, review
+from mkge_jax.web.findings import Findings
 
 pytestmark = [*browsers.MARKS, pytest.mark.usefixtures("quick_compiles")]
 MISSING = f"#review?{urlencode({'relation': RELATION})}"
@@ -202,6 +204,30 @@ def test_all_decisions_are_listed_and_can_be_undone_in_any_tab(page, api, offere
         page.click(".undo")
         page.shows("#download", ["Download 39 decisions"])
     page.shows(TAKEN, ["Rejected", *["Accepted"] * 38])
+
+
+def test_duplicates_are_worked_out_once_and_reviewed(page, api, monkeypatch):
+    def find():
+        calls.append(release.wait(200))
+        return [Duplicate(f"item{i}", f"item{i + 9}", "", "", 0.9, ("They look <b>alike</b>.",)) for i in range(3)]
+
+    release, calls = threading.Event(), []
+    monkeypatch.setattr(api.source.edition, "duplicates", Findings(find))
+    page.open(f"{api.address}/#duplicates", 360)
+    page.wait(lambda: "Working this out" in page.value("document.body.textContent"))
+    assert api("duplicates")["rows"] is None and api("predict", head="item3", relation="is_a")["answers"]
+    release.set()
+    assert page.texts(".reasons li") == ["They look <b>alike</b>."] * 3 and page.fits()
+    page.press("jyrn")
+    page.shows(TAKEN, taken := ["Merged into second", "Merged into first", "Not the same"])
+    merges = [("merge", ("item0", "item9")), ("merge", ("item10", "item1"))]
+    assert api.decided() == [*merges, ("separate", ("item2", "item11"))]
+    page.follow(page.driver.refresh)
+    assert page.texts(TAKEN) == taken and len(calls) == 1
+    monkeypatch.setattr(api.source.edition, "graph", "updated")
+    page.wait(lambda: len(page.all(".row")) == 2)
+    page.follow(page.all("#decided")[0])
+    assert page.texts(f".settled {TAKEN}") == ["Not the same"] and page.texts("#download") == ["Download 2 decisions"]
 
 
 def test_update_applies_exactly_what_was_decided_and_the_page_follows(page, copy, offered, mkge, monkeypatch):

@@ -4,6 +4,7 @@ import dataclasses
 import io
 import json
 import shutil
+import time
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,6 +18,7 @@ from mkge_jax import files
 from mkge_jax.graph import changes
 from mkge_jax.web import decisions, review
 from mkge_jax.web.decisions import Decision
+from mkge_jax.web.findings import Findings
 
 NEW, FALSE, FACT = ("item0", "is_a", "lamp"), ("item1", "is_a", "rug"), ("item0", "has_colour", "red")
 PAIR = ("item1", "item2")
@@ -171,6 +173,24 @@ def test_a_folder_that_cannot_be_written_and_a_damaged_file_are_named_and_left_a
     path.write_bytes(cut := path.read_bytes()[:-9])
     assert "damaged" in api.decide(("reject", FALSE), status=400)["detail"] and path.read_bytes() == cut
     assert api("status") and api("predict", head="item3", relation="is_a")["answers"]
+
+
+def found(api, route):
+    while (rows := api(route)["rows"]) is None:
+        time.sleep(0.05)
+    return rows
+
+
+def test_the_lists_are_those_of_the_commands(api, model):
+    assert found(api, "duplicates") == json.loads(json.dumps(mkge_jax.duplicates(model, 1000), default=vars))
+
+
+def test_a_list_that_fails_says_so_and_is_tried_again(api, monkeypatch):
+    outcomes = iter([lambda: 1 / 0, list])
+    monkeypatch.setattr(api.source.edition, "duplicates", Findings(lambda: next(outcomes)()))
+    with pytest.raises(AssertionError, match="could not make this list"):
+        found(api, "duplicates")
+    assert found(api, "duplicates") == []
 
 
 def test_chains_and_rings_of_merges_name_each_entity_once():

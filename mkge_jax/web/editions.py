@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable
 
 from mkge_jax import files
+from mkge_jax.cleaning import twins
 from mkge_jax.errors import UserError
 from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
@@ -14,6 +15,7 @@ from mkge_jax.serving.answers import Query
 from mkge_jax.serving.predictor import Predictor
 from mkge_jax.web import review
 from mkge_jax.web.browsing import Directory
+from mkge_jax.web.findings import MAX_ROWS, Findings
 
 log = logging.getLogger("mkge_jax.web")
 
@@ -33,6 +35,7 @@ class Edition:
         self.graph = hashlib.sha256(content).hexdigest()[:16]
         self.predictor = Predictor(model)
         self.directory = Directory(model)
+        self.duplicates = Findings(lambda: twins.duplicates(model, MAX_ROWS))
         self._warm_up()
 
     def _warm_up(self) -> None:

@@ -2,13 +2,16 @@
 
 import hashlib
 import re
+from collections.abc import Callable, Sequence
 
 import fastapi
 from fastapi import Response
 
 from mkge_jax.web import decisions, review, schemas
-from mkge_jax.web.decisions import Decision
+from mkge_jax.web.decisions import About, Decision
 from mkge_jax.web.editions import Edition, Source
+from mkge_jax.web.findings import MAX_ROWS, Row
+from mkge_jax.web.guard import as_json
 from mkge_jax.web.lanes import Lane
 
 
@@ -21,6 +24,7 @@ class ReviewApi:
     def router(self) -> fastapi.APIRouter:
         router = fastapi.APIRouter(prefix="/api", responses={"4XX": {"model": schemas.Refusal}})
         router.get("/status")(self.status)
+        router.get("/duplicates", response_model=schemas.Duplicates)(self.duplicates)
         router.get("/decisions")(self.decisions)
         router.post("/decide")(self.decide)
         router.get("/download", response_class=Response)(self.download)
@@ -53,9 +57,24 @@ class ReviewApi:
             raise fastapi.HTTPException(409, "The server has another model by now, so nothing was done. Look again.")
         return edition
 
+    def _unsettled(self, edition: Edition, rows: Sequence[Row] | None, about: Callable[[Row], About]) -> Response:
+        """Without the rows that the curator left as they are under an earlier graph. Today's keep their place."""
+        if rows is None:
+            return as_json({"rows": None, "is_cut": False})
+        made = decisions.holding(edition.model, self._source.review.read(edition.model).decisions)
+        earlier = (own for own in made if own.action in decisions.CHANGING_NOTHING and own.graph != edition.graph)
+        settled = {decisions.key(own.about) for own in earlier}
+        unsettled = [row for row in rows if decisions.key(about(row)) not in settled]
+        return as_json({"rows": unsettled, "is_cut": len(rows) == MAX_ROWS})
+
     async def status(self) -> schemas.Status:
         """Whether the model or the decisions have changed. The page asks every few seconds."""
         return await self._lane.run(self._status, self._source.edition)
+
+    async def duplicates(self) -> Response:
+        """Pairs that may be one entity, the likeliest first. Ask again while `rows` is null."""
+        edition = self._source.edition
+        return await self._lane.run(self._unsettled, edition, edition.duplicates.rows(), lambda row: (row.id, row.into))
 
     async def decisions(self) -> schemas.Decisions:
         """The decisions on this graph that `update` has not applied, oldest first."""

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
+from mkge_jax.cleaning.twins import Duplicate
 from mkge_jax.serving.answers import Answer, Limits, Query
 from mkge_jax.serving.search import Match
 from mkge_jax.web.decisions import About, Action
@@ -184,6 +185,13 @@ class Decisions(BaseModel):
     decisions: list[Choice]
     set_aside: int
     file: str
+
+
+class Duplicates(BaseModel):
+    """`rows` is null while they are being worked out. `is_cut` says that there may be more."""
+
+    rows: list[Duplicate] | None
+    is_cut: bool
 
 
 class Refusal(BaseModel):

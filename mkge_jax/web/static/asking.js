@@ -2,7 +2,7 @@
 
 import { content, get, granted, post } from "./common.js";
 
-const KEPT_ANSWERS = 300;
+const KEPT_ANSWERS = 300, ASK_AGAIN_MS = 1000;
 const answers = new Map();
 let asking = new AbortController();
 
@@ -36,6 +36,17 @@ export function lookUpNames(parameters) {
   return kept(["names", parameters], async (options) => {
     const response = await granted(get("api/names", parameters, options));
     return { found: await content(response), total: Number(response.headers.get("X-Total-Count")) };
+  });
+}
+
+/** A list that the server works out in the background. */
+export function lookUpFindings(route) {
+  return kept([route], async (options) => {
+    for (;;) {
+      const answer = await content(get(`api/${route}`, {}, options));
+      if (answer.rows) return answer;
+      await new Promise((resolve) => setTimeout(resolve, ASK_AGAIN_MS));
+    }
   });
 }
 

@@ -1,4 +1,4 @@
-// The lists that a curator works through.
+// The review of a relation's missing facts, and the tabs that lead to the other lists.
 
 import { ask, model } from "./asking.js";
 import { button, element, later, styled } from "./common.js";
@@ -9,7 +9,7 @@ import { counted, entitle, field, heading, note, number, percent } from "./piece
 import { choiceIn, isDecided, suggestionRows } from "./rows.js";
 
 const LISTED = 1000, USUAL_LEAST = 50, LOWEST_LEAST = 10;
-const TABS = { review: "Missing facts", decisions: "Decisions" };
+const TABS = { review: "Missing facts", duplicates: "Duplicates", decisions: "Decisions" };
 
 export function tabs() {
   const tab = ([view, title]) => element("a", { href: address(view), ariaCurrent: view === place()[0] ? "page" : null }, title);

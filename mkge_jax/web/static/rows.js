@@ -93,10 +93,11 @@ export function factRow(about, named, { doubt, instead, reasons } = {}) {
 }
 
 /** `about` is the entity that a merge ends, and then the one that stays. */
-export function pairRow(about, named, { reasons } = {}) {
+export function pairRow(about, named, { likelihood, reasons } = {}) {
   const cards = about.map((id) => card(named.get(id), present([id, named.get(id).kind, counted(named.get(id).fact_count, "fact")]).join(" · ")));
   return row({
     subject: styled("div", "pair", cards),
+    sureness: likelihood !== undefined && meter(likelihood, "likelihood", "How likely they are one"),
     choices: [
       choice("r", "good", "Merge into first", "Merged into first", { action: "merge", about: about.toReversed() }),
       choice("y", "good", "Merge into second", "Merged into second", { action: "merge", about }),
