@@ -8,10 +8,15 @@ import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+import numpy as np
+import regex
+
 from mkge_jax.errors import UserError
 from mkge_jax.progress import clipped
 
 _SHOWN = 8
+_ACCENTS, _PUNCTUATION = regex.compile(r"[\u0300-\u036f'’]"), regex.compile(r"[\s\p{P}]+")
+_WITH_STROKES = str.maketrans({"ø": "o", "ł": "l", "đ": "d", "ı": "i", "æ": "ae", "œ": "oe"})
 
 
 def canonical(label: str) -> str:
@@ -29,6 +34,23 @@ class Alias(NamedTuple):
 
     into: str
     name: str = ""
+
+
+def bare(text: str) -> str:
+    """Without accents and punctuation as well. That is too loose to identify anything, and right for a search."""
+    letters = _ACCENTS.sub("", unicodedata.normalize("NFKD", text)).casefold().translate(_WITH_STROKES)
+    return _PUNCTUATION.sub(" ", letters).strip()
+
+
+def first_name(name: str) -> str:
+    """`dog` of `dog, domestic dog`, but all of `Paris, Texas`."""
+    first_part, *later_parts = name.split(", ")
+    return first_part if _aliases(first_part, later_parts) else name
+
+
+def end_of(label: str) -> str:
+    """The part of an id after its last `/` or `#`."""
+    return re.split("[/#]", label.rstrip("/"))[-1]
 
 
 class Index(Mapping[str, int]):
@@ -94,8 +116,7 @@ class Labels:
         levels: list[dict[str, list[int]]] = [collections.defaultdict(list) for _ in range(4)]
         for number, label, name in self._entries():
             first_part, *later_parts = name.split(",")
-            end_of_id = re.split("[/#]", label.rstrip("/"))[-1]
-            readings = [label, name], [first_part], _aliases(first_part, later_parts), [end_of_id]
+            readings = [label, name], [first_part], _aliases(first_part, later_parts), [end_of(label)]
             for level, texts in zip(levels, readings, strict=True):
                 for key in set(map(plain, texts)) - {""}:
                     level[key].append(number)
@@ -115,6 +136,38 @@ class Labels:
             return [self.index(text)]
         key, found = plain(text), self._by_exact_name.get(canonical(text))
         return list(dict.fromkeys(found or next((level[key] for level in self._by_loose_name if key in level), [])))
+
+    @functools.cached_property
+    def _searched(self) -> tuple[np.ndarray, list[str]]:
+        """For each of `_entries`, its number and its `bare` name or else id, with a space before every word."""
+        entries = [(number, f" {bare(name or label)}") for number, label, name in self._entries()]
+        return np.array([number for number, _ in entries], int), [text for _, text in entries]
+
+    @functools.cached_property
+    def _by_letters(self) -> dict[str, list[int]]:
+        numbers = collections.defaultdict(list)
+        for number, label, name in self._entries():
+            for text in {name or label, first_name(name)}:
+                numbers[bare(text).replace(" ", "")].append(number)
+        return numbers
+
+    def spelled_like(self, text: str) -> list[int]:
+        """The `matches`, and then the names that differ from `text` only in accents, punctuation and spaces."""
+        letters = bare(text).replace(" ", "")
+        return list(dict.fromkeys([*self.matches(text), *(self._by_letters.get(letters, []) if letters else [])]))
+
+    def search(self, text: str) -> list[int]:
+        """Those `spelled_like` the text, and then all whose names hold each of its words.
+
+        Of these, names in which the text begins a word come first, and then the earliest and the shortest.
+        """
+        (numbers, names), wanted = self._searched, bare(text)
+        rows: Sequence[int] = range(len(names)) if wanted else []
+        for word in wanted.split():
+            rows = [row for row in rows if word in names[row]]
+        place = np.array([names[row].find(f" {wanted}") for row in rows], int)
+        order = np.lexsort(([len(names[row]) for row in rows], place, place < 0))
+        return list(dict.fromkeys([*self.spelled_like(text), *numbers[np.array(rows, int)[order]].tolist()]))
 
     def find(self, text: str) -> int:
         """The number of the one match."""

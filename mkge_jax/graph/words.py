@@ -1,5 +1,6 @@
 """Splitting descriptions into words."""
 
+import functools
 import re
 import unicodedata
 
@@ -32,6 +33,17 @@ def split(text: str) -> list[str]:
     for match in _WORD.finditer(folded(text)):
         result += regex.findall(r"\X", match[1]) if match[1] else [match[0]]
     return result
+
+
+@functools.lru_cache(maxsize=2**17)
+def _singular(word: str) -> str:
+    is_plural = len(word) > 3 and word.endswith("s") and not word.endswith("ss") and word not in STOP_WORDS
+    return word[:-1] if is_plural else word
+
+
+def phrase(text: str) -> tuple[str, ...]:
+    """The words by which a name is recognised in a text, in the plural too."""
+    return tuple(map(_singular, split(text)))
 
 
 def content_words(text: str) -> list[str]:

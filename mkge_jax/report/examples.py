@@ -5,13 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from mkge_jax.explaining.explain import explain
+from mkge_jax.explaining.reason import Reason
+from mkge_jax.explaining.wording import Wording
 from mkge_jax.graph import triples
 from mkge_jax.graph.graph import Graph
-from mkge_jax.graph.triples import Queries
 from mkge_jax.model.trained import Model
 from mkge_jax.report import figures
 from mkge_jax.report.printing import Table
-from mkge_jax.reranking import order, reasons
+from mkge_jax.reranking import order
 from mkge_jax.reranking.held_out import fold_of
 from mkge_jax.retrieval import ranking
 from mkge_jax.rules.links import type_of
@@ -33,10 +35,8 @@ def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, 
     )
     good = _varied([outcome for outcome in outcomes if outcome.rank <= max(outcomes[0].rank, 3)])
     worst = _varied([outcome for outcome in reversed(outcomes) if outcome not in good])
-    asked, wording = np.array([outcome.triple for outcome in good]), reasons.Wording(model.graph, list(model.numbers))
-    why: list[tuple[str, ...]] = [()] * len(good)
-    if model.mined:
-        why = reasons.explain(model.train_only_index, model.reranker, wording, Queries(*asked[:, :2].T), asked[:, 2])
+    asked = np.array([outcome.triple for outcome in good], np.int32).reshape(-1, 3)
+    why = explain(model.train_only_index, model.graph, list(model.numbers), asked)
 
     def card(entity: int) -> dict[str, str]:
         return {
@@ -46,7 +46,7 @@ def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, 
             "picture": figures.thumbnail(graph, entity),
         }
 
-    def shown(outcome: _Outcome, own_reasons: tuple[str, ...] = ()) -> dict[str, Any]:
+    def shown(outcome: _Outcome, reasons: tuple[Reason, ...] = ()) -> dict[str, Any]:
         head, relation, tail = outcome.triple
         return {
             "rank": f"{outcome.rank:,.1f}".removesuffix(".0"),
@@ -54,7 +54,7 @@ def answers(model: Model, graph: Graph, split: str) -> dict[str, list[dict[str, 
             "relation": model.relations[relation],
             "tail": card(tail),
             "guesses": [*map(card, outcome.guesses)],
-            "reasons": own_reasons[:2],
+            "reasons": [*map(str, reasons[:2])],
         }
 
     groups = {"Good answers": [*map(shown, good, why)], "The worst answers": [*map(shown, worst)]}
@@ -98,7 +98,7 @@ def top_rules(model: Model) -> list[Table]:
     """The surest rules for tails, a few of each relation. There is no table for a model without rules."""
     if model.rules is None:
         return []
-    relations = len(model.relations)
+    relations, wording = len(model.relations), Wording(model.graph)
     found: dict[tuple[int, ...], float] = {}
     for role, link_class, confidence in zip(
         *model.rules.roles_and_classes(), model.rules.confidence.max(1), strict=True
@@ -114,8 +114,8 @@ def top_rules(model: Model) -> list[Table]:
     for role, *steps in sorted(found, key=found.__getitem__, reverse=True):
         if role < relations and shown[role] < _RULES_PER_RELATION and len(rows) < _RULES:
             shown[role] += 1
-            wording = reasons.Wording(model.graph, (), names=["X", *"AB"[: len(steps) - 1], "Y"])
-            condition = ", and ".join(wording.link(place, step, place + 1) for place, step in enumerate(steps))
-            rows.append([condition, wording.link(0, role, len(steps)), f"{found[role, *steps]:.0%}"])
+            variables = ["X", *"AB"[: len(steps) - 1], "Y"]
+            condition = ", and ".join(map(wording.rule_step, variables, steps, variables[1:]))
+            rows.append([condition, wording.rule_step("X", role, "Y"), f"{found[role, *steps]:.0%}"])
     note = "Confidence is how often the rule was right among the training triples."
     return [Table("Top rules", ["if", "then", "confidence"], rows, 2, note)] if rows else []

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from mkge_jax.errors import UserError, require
+from mkge_jax.explaining.reason import Reason
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import some
 
@@ -31,7 +32,8 @@ class Answer:
         known: whether the data has this triple, in any split.
         confidence: the share of such suggestions that were hidden facts on validation; 1 for a stated fact. It is the
             same however the triple is asked for, and None if the run had no validation.
-        reasons: what speaks for it, the weightiest first. It is filled only with `explain`.
+        reasons: up to three sentences on what speaks for it, the strongest first. It is filled only with `explain`.
+        evidence: the same reasons as data.
     """
 
     head: str
@@ -43,6 +45,7 @@ class Answer:
     tail_name: str
     confidence: float | None = None
     reasons: tuple[str, ...] = ()
+    evidence: tuple[Reason, ...] = ()
 
 
 @dataclasses.dataclass(frozen=True)

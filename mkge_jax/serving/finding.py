@@ -7,13 +7,15 @@ import numpy as np
 
 from mkge_jax import parallel
 from mkge_jax.embedding.score import relation_scores, scores_on_host
+from mkge_jax.explaining.explain import explain
+from mkge_jax.explaining.reason import Reason
 from mkge_jax.graph import triples
 from mkge_jax.graph.changes import NO_TRIPLES
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.triples import Queries
 from mkge_jax.model.trained import Model
-from mkge_jax.reranking import confidence, order, reasons, rerank
+from mkge_jax.reranking import confidence, order, rerank
 from mkge_jax.reranking.index import Index
 from mkge_jax.retrieval import ranking, scan
 from mkge_jax.serving.answers import ASKED, Answer, Limits
@@ -71,7 +73,7 @@ def answer(source: Source, ids: np.ndarray, limits: Limits, barred: np.ndarray) 
     ]
     found = judged(source, Found.joined(parts), limits)
     lists: list[list[Answer]] = [[] for _ in ids]
-    for query, one in zip(found.query.tolist(), as_answers(source, found, limits, is_asked[found.query]), strict=True):
+    for query, one in zip(found.query.tolist(), as_answers(source, found, limits), strict=True):
         lists[query].append(one)
     return lists
 
@@ -143,10 +145,12 @@ def judged(source: Source, found: Found, limits: Limits) -> Found:
     return found.select(np.flatnonzero(found.confidence.round(4) >= limits.min_confidence))
 
 
-def as_answers(source: Source, found: Found, limits: Limits, is_asked: np.ndarray) -> list[Answer]:
+def as_answers(source: Source, found: Found, limits: Limits) -> list[Answer]:
     graph, known = source.graph, source.is_known(*found.triples.T).tolist()
     sureness = found.confidence.round(4).tolist() if source.model.calibration else [None] * len(known)
-    why = _reasons(source, found.triples, is_asked) if limits.explain else [()] * len(known)
+    why: list[tuple[Reason, ...]] = [()] * len(known)
+    if limits.explain:
+        why = explain(source.index, graph, list(source.model.numbers), found.triples, source.denied)
     return [
         Answer(
             graph.entities[h],
@@ -157,17 +161,10 @@ def as_answers(source: Source, found: Found, limits: Limits, is_asked: np.ndarra
             graph.names[h],
             graph.names[t],
             sure,
+            tuple(map(str, listed)),
             listed,
         )
         for (h, r, t), score, is_known, sure, listed in zip(
             found.triples.tolist(), found.score.tolist(), known, sureness, why, strict=True
         )
     ]
-
-
-def _reasons(source: Source, facts: np.ndarray, is_asked: np.ndarray) -> list[tuple[str, ...]]:
-    """From the query that was asked, or for a whole triple from the one that judges it."""
-    for_head = is_asked[:, HEAD] | (~is_asked[:, TAIL] & source.directions.for_head[facts[:, RELATION]])
-    asked = triples.by_role(facts, len(source.graph.relations))[np.arange(len(facts)) + for_head * len(facts)]
-    wording = reasons.Wording(source.graph, list(source.model.numbers))
-    return reasons.explain(source.index, source.model.reranker, wording, Queries(*asked[:, :2].T), asked[:, 2])

@@ -105,7 +105,7 @@ class Predictor:
         if self.model.calibration is None:
             found = found._replace(score=finding.scores(self._source, found.triples))
         found = found.select(top(found.score if self.model.calibration is None else found.confidence, wanted.top_k))
-        return finding.as_answers(self._source, found, wanted, ids[found.query] == ASKED)
+        return finding.as_answers(self._source, found, wanted)
 
     def neighbours(self, entity: str, top_k: int = 10) -> list[tuple[str, float]]:
         """The ids of the nearest other entities, with the cosine between their vectors."""
