@@ -13,6 +13,9 @@ AXIS = "devices"
 ROWS = PartitionSpec(AXIS)
 WHOLE = PartitionSpec()
 AnyMesh = Mesh | AbstractMesh
+READ: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
+WRITE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
+"""For `array.at[...]`. They leave out the tests for negative indices, which cost time to compile and to run."""
 
 
 def make_mesh(count: int | None = None) -> Mesh:
@@ -128,7 +131,7 @@ def own_index(ids: jax.Array, rows: int) -> jax.Array:
 def take(table: jax.Array, ids: jax.Array) -> jax.Array:
     """`table[ids]` for a table split by row. Only the ids and the rows asked for cross between devices."""
     if jax.lax.axis_size(AXIS) == 1:
-        return table.at[ids].get(mode="clip", wrap_negative_indices=False)
+        return table.at[ids].get(**READ)
     rows = table.at[own_index(gather(ids), len(table))].get(mode="fill", fill_value=0)
     summable = rows.astype(jnp.int32) if rows.dtype == bool else rows
     return jax.lax.psum_scatter(summable, AXIS, tiled=True).astype(rows.dtype)

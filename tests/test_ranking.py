@@ -167,12 +167,12 @@ def test_a_hub_is_filtered_in_full_and_compiles_nothing_new():
     rng, entities = np.random.default_rng(7), 20_000
     params = helpers.random_params(rng, entities, 1, interaction="transe", modalities="structure")
     hub = np.stack([np.arange(entities), np.zeros(entities, int), np.zeros(entities, int)], 1)
-    program = scan.program(params.scorer, Blocks.of(entities, sharding.make_mesh()))
+    program = scan.program(params.scorer, Blocks.for_counting(entities, sharding.make_mesh(), 6, False))
     alone = Ranker(hub[:3], hub[:4])(params)
     compiled = program._cache_size()
     ranks = Ranker(hub[:3], hub)(params)
     assert (ranks.filtered[0] == 1).all() and (alone.filtered[0] > 1).all() and (ranks.raw == alone.raw).all()
-    assert program._cache_size() == compiled
+    assert program._cache_size() == compiled == 1
 
 
 def test_the_kernel_is_the_default_only_on_hopper_and_blackwell():

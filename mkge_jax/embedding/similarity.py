@@ -4,10 +4,12 @@
 moduli of complex numbers stored as all real parts and then all imaginary parts.
 """
 
+import functools
+
 import jax
 import jax.numpy as jnp
 
-_UNROLL = 32
+_UNROLL, _CHAINS = 32, 3
 
 
 def safe_sqrt(x: jax.Array) -> jax.Array:
@@ -29,11 +31,22 @@ def paired(kind: str, query: jax.Array, candidate: jax.Array) -> jax.Array:
     """`[..., d]` with `[..., d]` to `[...]`."""
     if kind == "dot":
         return jnp.sum(query * candidate, -1)
+    if kind == "l1":
+        return -_l1(query, candidate)
     gap = query - candidate
-    if kind == "l2":
-        return -safe_sqrt(jnp.sum(gap**2, -1))
-    # A product with the sign has a quicker gradient than `abs`.
-    return -jnp.sum(gap * jnp.where(gap < 0, -1, 1).astype(gap.dtype) if kind == "l1" else moduli(gap), -1)
+    return -safe_sqrt(jnp.sum(gap**2, -1)) if kind == "l2" else -jnp.sum(moduli(gap), -1)
+
+
+@jax.custom_jvp
+def _l1(a: jax.Array, b: jax.Array) -> jax.Array:
+    return jnp.sum(jnp.abs(a - b), -1)
+
+
+@_l1.defjvp
+def _l1_slope(points: tuple[jax.Array, ...], changes: tuple[jax.Array, ...]) -> tuple[jax.Array, jax.Array]:
+    """It compares the two again, so that neither their gaps nor the signs of those are stored."""
+    (a, b), (of_a, of_b) = points, changes
+    return _l1(a, b), jnp.sum(jnp.where(a < b, -1.0, 1.0) * of_a + jnp.where(b > a, 1.0, -1.0) * of_b, -1)
 
 
 def crossed(kind: str, queries: jax.Array, columns: jax.Array) -> jax.Array:
@@ -47,13 +60,14 @@ def crossed(kind: str, queries: jax.Array, columns: jax.Array) -> jax.Array:
     products = jnp.matmul(queries, columns, precision="highest")
     if kind == "dot":
         return products
-    return -safe_sqrt(jnp.sum(queries**2, 1)[:, None] - 2 * products + jnp.sum(columns**2, 0))
+    return -safe_sqrt(jnp.sum(queries**2, 1)[:, None] - 2 * products + jnp.sum(columns.T**2, 1))
 
 
 def _distances(kind: str, query: jax.Array, columns: jax.Array) -> jax.Array:
-    """Adds one dimension at a time, in order, to all candidates at once.
+    """Adds one dimension at a time to all candidates at once.
 
-    XLA vectorises that across candidates. Asked to reduce over d, it runs several times slower.
+    XLA vectorises that across candidates. Asked to reduce over d, it runs several times slower. A few sums
+    run side by side, since each addition in one must wait for the last.
     """
     parts = 1 if kind == "l1" else 2
     size = len(query) // parts
@@ -62,10 +76,12 @@ def _distances(kind: str, query: jax.Array, columns: jax.Array) -> jax.Array:
     unroll = -(-size // steps)
 
     def add(total: jax.Array, block: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
+        terms = []
         for k in range(unroll):
             gaps = [block[0][part, k] - block[1][part, k] for part in range(parts)]
-            total += jnp.abs(gaps[0]) if kind == "l1" else safe_sqrt(gaps[0] ** 2 + gaps[1] ** 2)
-        return total, None
+            terms.append(jnp.abs(gaps[0]) if kind == "l1" else safe_sqrt(gaps[0] ** 2 + gaps[1] ** 2))
+        sums = [functools.reduce(jnp.add, terms[first::_CHAINS]) for first in range(min(_CHAINS, unroll))]
+        return functools.reduce(jnp.add, sums, total), None
 
     def in_blocks(x: jax.Array) -> jax.Array:
         """From `[d, ...]` to `[steps, parts, unroll, ...]`, padded with zeros, which add nothing."""

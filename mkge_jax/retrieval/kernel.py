@@ -13,7 +13,6 @@ from jax.experimental import pallas as pl
 from jax.experimental.pallas import mosaic_gpu
 
 from mkge_jax import sharding
-from mkge_jax.embedding import similarity
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.retrieval import scan, tables
 from mkge_jax.retrieval.scan import Adjustments, Batch, Counts, half_places
@@ -47,13 +46,18 @@ def _operands(scorer: Scorer, views: Views, relations: Any, batch: Batch) -> Ope
     return jax.lax.optimization_barrier(operands)  # All that reads them must read the same numbers.
 
 
-def _pair_scores(operands: Operands, query: jax.Array, row: jax.Array) -> jax.Array:
-    """It adds in the kernel's order, so the two agree to the last bit."""
+def _scores(operands: Operands) -> jax.Array:
+    """For operands that broadcast. It adds in the kernel's order, so the two agree to the last bit."""
 
     def add(total: jax.Array, dimension: Operands) -> tuple[jax.Array, None]:
-        return total + jnp.abs(dimension.queries[query] - dimension.entities.at[row].get(mode="clip")), None
+        return total + jnp.abs(dimension.queries - dimension.entities), None
 
-    return -jax.lax.scan(add, jnp.zeros(len(query)), operands, unroll=_UNROLL)[0]
+    zeros = jnp.zeros(jnp.broadcast_shapes(*(array.shape[1:] for array in operands)))
+    return -jax.lax.scan(add, zeros, operands, unroll=_UNROLL)[0]
+
+
+def _pair_scores(operands: Operands, query: jax.Array, row: jax.Array) -> jax.Array:
+    return _scores(Operands(operands.queries[:, query], operands.entities.at[:, row].get(**sharding.READ)))
 
 
 def _kernel(
@@ -94,7 +98,7 @@ def _rivals(method: str, operands: Operands, thresholds: jax.Array, is_real: jax
     if method == "reference":  # It adds the same numbers in the same order, so it must give the same counts.
 
         def of_tile(tile: tuple[jax.Array, jax.Array]) -> jax.Array:
-            scores = similarity.crossed("l1", operands.queries.T, tile[0].T)
+            scores = _scores(Operands(operands.queries[:, :, None], tile[0].T[:, None]))
             return jnp.sum(half_places(scores, thresholds[:, None]) * tile[1], axis=1)
 
         tiles = jax.tree.map(lambda x: x.reshape(-1, _ENTITY_TILE, *x.shape[1:]), (operands.entities.T, is_real))

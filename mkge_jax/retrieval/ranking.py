@@ -19,6 +19,8 @@ from mkge_jax.retrieval import scan, tables
 from mkge_jax.retrieval.scan import Adjustments, Asked, Batch, half_places
 from mkge_jax.retrieval.tables import Blocks
 
+_USUAL_PAIRS = 256
+"""Known answers and bonuses for each query."""
 _kernel_faults: dict[tuple, str] = {}
 """What was wrong with each compiled form of the kernel that has been checked, or an empty string."""
 
@@ -100,13 +102,15 @@ class Ranker:
         Args:
             entities: how many there are, if the tables end in padding.
         """
-        blocks = Blocks.of(entities or params.entity_count, self._mesh)
         views = sharding.place(params.views, self._mesh, sharding.ROWS)
         relations = sharding.place(params.relations, self._mesh)
         check_finite(_sums(views), *params.relations.values())
         asked = triples.by_role(self._asked, params.relation_count)
-
         roles = most_roles(params.scorer, 2 * params.relation_count)
+        together = len(asked) * roles // (2 * params.relation_count)
+        blocks = Blocks.for_counting(
+            entities or params.entity_count, self._mesh, together, params.scorer.is_matrix_product
+        )
 
         def arguments(part: Questions) -> tuple[scan.Entities, Any, Batch]:
             return scan.Entities(views), relations, self._batch(params, blocks, views, part)
@@ -133,9 +137,8 @@ class Ranker:
         known = self._known.select(part.rows[triples.run_starts(part.query)]).pairs()
         bonuses = params.evidence.bonuses(*part.queries) if params.evidence else Sparse.of([], np.add)
         asked = Asked.of(blocks.asked_room(size), part.query, part.answers, bonuses.at(part.query, part.answers))
-        return Batch(
-            blocks.launched(look_up(self._mesh), views, anchors), roles, Adjustments.of(bonuses, known, size), asked
-        )
+        adjustments = Adjustments.of(bonuses, known, size, _USUAL_PAIRS)
+        return Batch(blocks.launched(look_up(self._mesh), views, anchors), roles, adjustments, asked)
 
     def _kernel(self, scorer: Scorer, blocks: Blocks, batches: Iterator[tuple]) -> Any:
         """The kernel's program, if it is wanted and is right on the first of these arguments."""

@@ -6,6 +6,7 @@ is as long as the queries, never as the entities.
 
 import dataclasses
 import functools
+import math
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
@@ -23,7 +24,9 @@ from mkge_jax.retrieval.tables import Blocks
 Carry = TypeVar("Carry")
 
 NO_ENTITY = np.iinfo(np.int32).max
-_STRIPE, _L1_TILE = 16, 128
+_STRIPE, _L1_TILE, _USUAL_PAIRS = 16, 256, 2048
+_FULL_BATCH = 256
+"""The least room for answers that a batch of the largest size has."""
 
 
 class Entities(NamedTuple):
@@ -58,11 +61,14 @@ class Adjustments(NamedTuple):
     is_filtered: Any
 
     @classmethod
-    def of(cls, bonuses: Sparse, filtered: tuple[np.ndarray, np.ndarray], size: int) -> "Adjustments":
+    def of(
+        cls, bonuses: Sparse, filtered: tuple[np.ndarray, np.ndarray], size: int, usual: int = _USUAL_PAIRS
+    ) -> "Adjustments":
         """For a batch of this size: each pair once, in order of entity, and padded.
 
         Args:
             filtered: (query, entity) pairs.
+            usual: the pairs for each query that there is always room for.
         """
         query, entity = np.append(bonuses.query, filtered[0]), np.append(bonuses.entity, filtered[1])
         cells = entity.astype(np.int64) * size + query
@@ -70,7 +76,7 @@ class Adjustments(NamedTuple):
         first = triples.run_starts(cells[order])
         bonus = np.add.reduceat(np.append(bonuses.value, np.zeros(len(filtered[0]), np.float32))[order], first)
         is_filtered = np.maximum.reduceat(order, first) >= len(bonuses.value)
-        room = cls.room(size, len(first))
+        room = cls.room(size, len(first), usual)
         padded = cls(*(aligned.zeros((room,), dtype) for dtype in (np.int32, np.int32, np.float32, bool)))
         padded.entity[len(first) :] = NO_ENTITY
         for target, source in zip(padded, (query[order[first]], entity[order[first]], bonus, is_filtered), strict=True):
@@ -78,9 +84,9 @@ class Adjustments(NamedTuple):
         return padded
 
     @staticmethod
-    def room(size: int, pairs: int = 0) -> int:
+    def room(size: int, pairs: int = 0, usual: int = _USUAL_PAIRS) -> int:
         """Only a batch with a large hub needs more than the least, and so another program."""
-        room = max(size, 32) * 2048
+        room = max(size * usual, 2**16)
         while room < pairs + _pairs_at_once(size):
             room *= 16
         return room
@@ -100,6 +106,11 @@ class Asked(NamedTuple):
 
     @classmethod
     def of(cls, room: int, query: np.ndarray, entity: np.ndarray, bonus: np.ndarray) -> "Asked":
+        """A small batch without answers gets no room, and so a program that cannot count, which is quicker to make.
+
+        Full batches keep theirs, since a run has them both with and without answers.
+        """
+        room = room if len(query) or room >= _FULL_BATCH else 0
         ids = [sharding.pad_rows(np.asarray(array, np.int32), room) for array in (query, entity)]
         return cls(ids[0], ids[1], sharding.pad_rows(np.asarray(bonus, np.float32), room), np.int32(len(query)))
 
@@ -213,11 +224,11 @@ class _Stripes(NamedTuple):
     def with_block(self, block: jax.Array, first: jax.Array) -> "_Stripes":
         kept, new = self.peak.shape[1], block.reshape(len(block), -1, _STRIPE)
         peak, place = jax.lax.top_k(jnp.hstack([self.peak, new.max(2)]), kept)
-        is_new, take = place >= kept, jax.vmap(lambda rows, places: jnp.take(rows, places, axis=0, mode="clip"))
+        is_new, take = place >= kept, jax.vmap(lambda rows, places: rows.at[places].get(**sharding.READ))
         return _Stripes(
             peak,
             jnp.where(is_new, first + place - kept, take(self.number, place)),
-            jnp.where(is_new[..., None], take(new, jnp.maximum(place - kept, 0)), take(self.scores, place)),
+            jnp.where(is_new[..., None], take(new, place - kept), take(self.scores, place)),
         )
 
     def best(self, count: int) -> tuple[jax.Array, jax.Array]:
@@ -241,8 +252,9 @@ class _Scan:
     scorer: Scorer
     blocks: Blocks
     entities: Entities
-    relations: Any
     batch: Batch
+    queries: Views
+    relation: Any
 
     @functools.cached_property
     def rows(self) -> int:
@@ -252,7 +264,7 @@ class _Scan:
     def block_count(self) -> int:
         return -(-self.rows // self.blocks.width)
 
-    def scores(self, queries: Views, relation: Any, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def scores(self, rows: jax.Array) -> tuple[jax.Array, jax.Array]:
         """These rows' part of the normaliser, and their `[queries, rows]` scores before the adjustments."""
         scorer, batch = self.scorer, self.batch
         last = jnp.minimum(self.rows, self.blocks.entities - sharding.first_row(self.rows)) - 1
@@ -260,10 +272,11 @@ class _Scan:
 
         def against(views: Views) -> jax.Array:
             columns = {view: table.T for view, table in views.items()}
-            return scorer.against(queries, scorer.candidates(columns, relation))
+            return scorer.against(self.queries, scorer.candidates(columns, self.relation))
 
         if scorer.kind == "l1":  # L1 reads its candidates once for each query, so they must fit a CPU's first cache.
-            tiles = jax.tree.map(lambda table: table.reshape(-1, _L1_TILE, table.shape[1]), block.views)
+            tile = math.gcd(len(rows), _L1_TILE)
+            tiles = jax.tree.map(lambda table: table.reshape(-1, tile, table.shape[1]), block.views)
             plain = jax.vmap(against)(tiles).swapaxes(0, 1).reshape(-1, len(rows))
         else:
             plain = against(block.views)
@@ -282,7 +295,7 @@ class _Scan:
 
         def step(number: jax.Array, counts: jax.Array) -> jax.Array:
             part = functools.partial(jax.lax.dynamic_slice_in_dim, start_index=number * size, slice_size=size)
-            places = half_places(block[part(asked.query)], part(thresholds)[:, None])
+            places = half_places(block.at[part(asked.query)].get(**sharding.READ), part(thresholds)[:, None])
             summed = places.astype(jnp.float32).sum(1)  # This is exact, and faster on a CPU than a sum of integers.
             return jax.lax.dynamic_update_slice_in_dim(
                 counts, part(counts) + summed.astype(jnp.int32), number * size, 0
@@ -290,63 +303,71 @@ class _Scan:
 
         return jax.lax.fori_loop(0, -(-asked.count // size), step, counts)
 
+    def visit(self, bounds: jax.Array, thresholds: jax.Array, number: jax.Array, state: _State) -> _State:
+        """Takes in one block. Block −1 is that of the asked answers.
+
+        Args:
+            bounds: where each block's adjustments start.
+        """
+        width, asked = self.blocks.width, self.batch.asked
+        asked_rows, rows = sharding.own_index(asked.entity, self.rows), number * width + jnp.arange(width)
+        if len(asked_rows):
+            rows = jnp.where(number < 0, sharding.pad_rows(asked_rows, width), rows)
+        normaliser, block = self.scores(rows)
+        span = bounds[jnp.maximum(number, 0)], bounds[number + 1]
+        start = sharding.first_row(self.rows) + number * width
+
+        def add(block: jax.Array, pairs: Adjustments) -> jax.Array:
+            return block.at[pairs.query, pairs.entity - start].add(pairs.bonus, **sharding.WRITE)
+
+        def leave_out(block: jax.Array, pairs: Adjustments) -> jax.Array:
+            column = jnp.where(pairs.is_filtered, pairs.entity - start, width)
+            return block.at[pairs.query, column].set(-jnp.inf, **sharding.WRITE)
+
+        def counted(raw: jax.Array, filtered: jax.Array) -> tuple[jax.Array, jax.Array]:
+            without_known = for_adjustments(self.batch, *span, leave_out, block)
+            return self.rivals(block, thresholds, raw), self.rivals(without_known, thresholds, filtered)
+
+        block = for_adjustments(self.batch, *span, add, block)
+        counts, stripes, normalisers = state
+        if stripes and normalisers is not None:
+            stripes = stripes.with_block(block, number * (width // _STRIPE))
+            normalisers = normalisers.at[number].set(normaliser)
+        if len(asked_rows):
+            score = jnp.where(asked_rows < self.rows, block[asked.query, jnp.arange(len(asked_rows))], 0)
+            is_counting = (asked.count > 0) & (number >= 0)
+            counts = Counts(score, *jax.lax.cond(is_counting, counted, lambda *same: same, *counts[1:]))
+        return _State(counts, stripes, normalisers)
+
     def run(self, best: int) -> tuple[Counts, Best | None]:
         """The asked answers are scored first, as a block of their own and by the very code that scores their rivals.
 
         Compiled twice, that code could round differently, and an answer would no longer tie with its twin.
         """
         width, asked, count = self.blocks.width, self.batch.asked, len(self.batch.roles)
-        queries, relation = query_vectors(self.scorer, self.relations, self.batch)
-        first, asked_rows = sharding.first_row(self.rows), sharding.own_index(asked.entity, self.rows)
-        starts = first + jnp.minimum(jnp.arange(self.block_count + 1) * width, self.rows)
-        bounds = jnp.searchsorted(self.batch.adjustments.entity, starts)
-
-        def visit(thresholds: jax.Array, number: jax.Array, state: _State) -> _State:
-            """Block −1 is that of the asked answers."""
-            rows = jnp.where(number < 0, sharding.pad_rows(asked_rows, width), number * width + jnp.arange(width))
-            normaliser, block = self.scores(queries, relation, rows)
-            span, start = (bounds[jnp.maximum(number, 0)], bounds[number + 1]), starts[jnp.maximum(number, 0)]
-
-            def add(block: jax.Array, pairs: Adjustments) -> jax.Array:
-                return block.at[pairs.query, pairs.entity - start].add(pairs.bonus, mode="drop")
-
-            def leave_out(block: jax.Array, pairs: Adjustments) -> jax.Array:
-                return block.at[pairs.query, jnp.where(pairs.is_filtered, pairs.entity - start, width)].set(
-                    -jnp.inf, mode="drop"
-                )
-
-            block = for_adjustments(self.batch, *span, add, block)
-            score = jnp.where(asked_rows < self.rows, block[asked.query, jnp.arange(len(asked_rows))], 0)
-            stripes, normalisers = state.stripes, state.normalisers
-            if stripes and normalisers is not None:
-                stripes = stripes.with_block(block, number * (width // _STRIPE))
-                normalisers = normalisers.at[number].set(normaliser)
-
-            def counted(raw: jax.Array, filtered: jax.Array) -> tuple[jax.Array, jax.Array]:
-                without_known = for_adjustments(self.batch, *span, leave_out, block)
-                return self.rivals(block, thresholds, raw), self.rivals(without_known, thresholds, filtered)
-
-            is_counting = (asked.count > 0) & (number >= 0)
-            raw, filtered = jax.lax.cond(is_counting, counted, lambda *counts: counts, *state.counts[1:])
-            return _State(Counts(score, raw, filtered), stripes, normalisers)
-
-        kept, zeros = min(best, self.block_count * width // _STRIPE), jnp.zeros(len(asked_rows), jnp.int32)
+        first = sharding.first_row(self.rows)
+        starts = first + np.minimum(np.arange(self.block_count + 1) * width, self.rows)
+        visit = functools.partial(self.visit, jnp.searchsorted(self.batch.adjustments.entity, starts))
+        kept, zeros = min(best, self.block_count * width // _STRIPE), jnp.zeros(len(asked.query), jnp.int32)
         empty = _State(Counts(jnp.zeros(len(zeros)), zeros, zeros), None, None)
         if best:
             nothing = jnp.full((count, kept, _STRIPE), -jnp.inf)
             stripes = _Stripes(nothing[..., 0], jnp.zeros((count, kept), jnp.int32), nothing)
             empty = empty._replace(stripes=stripes, normalisers=jnp.zeros((self.block_count, count)))
 
-        def phase(number: jax.Array, carry: tuple[jax.Array, _State]) -> tuple[jax.Array, _State]:
+        def phase(number: Any, carry: tuple[jax.Array, _State]) -> tuple[jax.Array, _State]:
             thresholds = carry[0]
             state = jax.lax.fori_loop(
                 number - 1, number * self.block_count, functools.partial(visit, thresholds), empty
             )
             return jnp.where(number == 0, sharding.total(state.counts.score) + asked.bonus, thresholds), state
 
-        first_phase = jnp.where(asked.count > 0, 0, 1)
-        thresholds, state = jax.lax.fori_loop(first_phase, 2, phase, (empty.counts.score, empty))
-        counts = Counts(thresholds, *sharding.total(state.counts[1:]))
+        if len(zeros):
+            thresholds, state = jax.lax.fori_loop(jnp.where(asked.count > 0, 0, 1), 2, phase, (empty.counts[0], empty))
+            counts = Counts(thresholds, *sharding.total(state.counts[1:]))
+        else:
+            counts = empty.counts
+            state = jax.lax.fori_loop(0, self.block_count, functools.partial(visit, counts.score), empty)
         if not state.stripes or state.normalisers is None:
             return counts, None
         score, row = state.stripes.best(min(best, kept * _STRIPE))
@@ -361,4 +382,4 @@ class _Scan:
 def _scan(
     scorer: Scorer, blocks: Blocks, best: int, entities: Entities, relations: Any, batch: Batch
 ) -> tuple[Counts, Best | None]:
-    return _Scan(scorer, blocks, entities, relations, batch).run(best)
+    return _Scan(scorer, blocks, entities, batch, *query_vectors(scorer, relations, batch)).run(best)

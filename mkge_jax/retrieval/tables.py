@@ -26,14 +26,12 @@ class Blocks:
     Attributes:
         width: the entities in a block.
         sizes: a batch of queries is padded to one of these, so that few programs are ever compiled.
-        rows: on several devices, the length of the tables with their padding. There is room for one more entity.
     """
 
     mesh: sharding.AnyMesh
     entities: int
     width: int
     sizes: tuple[int, ...]
-    rows: int
 
     @classmethod
     def of(cls, entities: int, mesh: sharding.AnyMesh) -> "Blocks":
@@ -41,9 +39,24 @@ class Blocks:
         is_cpu = sharding.platform(mesh) == "cpu"
         sizes, widest = ((1, 4, 16, 128), 8192) if is_cpu else ((1, 16, 128, 1024), 32768)
         count = max(-(-entities // widest), _LEAST_BLOCKS if is_cpu else 1)
-        width = sharding.round_up(max(-(-entities // count), 2 * sizes[-1]), _BLOCK_STEP)
-        rows = sharding.round_up(entities + 1, width * mesh.size) if mesh.size > 1 else 0
-        return cls(mesh, entities, width, sizes, rows)
+        return cls(mesh, entities, sharding.round_up(max(-(-entities // count), 2 * sizes[-1]), _BLOCK_STEP), sizes)
+
+    @classmethod
+    def for_counting(cls, entities: int, mesh: sharding.AnyMesh, queries: int, by_product: bool) -> "Blocks":
+        """For the ranks of so many queries, which keep no candidates from one block to the next.
+
+        A CPU is then quicker on narrow blocks of more queries. Those share each reading of the tables, and the block
+        of their answers is a smaller part of the work. A matrix product needs larger blocks than a distance does.
+        """
+        if sharding.platform(mesh) != "cpu":
+            return cls.of(entities, mesh)
+        most, width = (512, 1024) if by_product and entities > _LEAST_BLOCKS * 1024 else (256, 256)
+        return cls(mesh, entities, width, (min(sharding.next_power_of_two(max(queries, 16)), most),))
+
+    @property
+    def rows(self) -> int:
+        """On several devices, the length of the tables with their padding. There is room for one more entity."""
+        return sharding.round_up(self.entities + 1, self.width * self.mesh.size) if self.mesh.size > 1 else 0
 
     def size_for(self, queries: int, asked: int = 0) -> int:
         return next(size for size in self.sizes if size >= queries and self.asked_room(size) >= asked)
@@ -166,7 +179,7 @@ def take(tables: Any, rows: jax.Array) -> Any:
     """These of this device's rows, from each table. Rows past the end give any values."""
 
     def read(table: jax.Array, rows: jax.Array) -> jax.Array:
-        return table.at[rows].get(mode="clip", wrap_negative_indices=False)
+        return table.at[rows].get(**sharding.READ)
 
     def of(table: jax.Array | Patched) -> jax.Array:
         if not isinstance(table, Patched):
