@@ -10,13 +10,14 @@ import pytest
 
 import mkge_jax
 from mkge_jax import Entity, UserError
-from mkge_jax.embedding import bfloat16, fusion
+from mkge_jax.embedding import fusion, products
 from mkge_jax.modalities.numeric import Numeric
 from mkge_jax.modalities.projection import dropout_mask
 from mkge_jax.modalities.protocol import Context
-from mkge_jax.training import step
+from mkge_jax.training import noise, step
 
-KEYS = jax.random.split(jax.random.key(0), 20_000)
+KEYS = noise.by_entity(noise.key(0), jnp.arange(20_000))
+DRAWS = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(KEYS).T
 
 
 def test_feature_dropout_has_its_rate_and_keeps_the_mean():
@@ -28,12 +29,12 @@ def test_feature_dropout_has_its_rate_and_keeps_the_mean():
 @pytest.mark.parametrize("content", [("text", "image"), ("text", "image", "numeric")])
 def test_views_are_left_out_at_their_rates_and_an_entity_keeps_one(content):
     everyone = jnp.ones(len(KEYS), bool)
-    kept = fusion.drop_views(dict.fromkeys(("structure", *content), everyone), KEYS, 0.3, 0.2)
+    kept = fusion.drop_views(dict.fromkeys(("structure", *content), everyone), DRAWS, 0.3, 0.2)
     assert [1 - float(kept[name].mean()) for name in kept] == pytest.approx([0.3, *[0.2] * len(content)], abs=0.01)
     assert sum(kept[name].astype(int) for name in content).min() == len(content) - 1
-    lone = fusion.drop_views({"structure": everyone, "text": everyone, "image": ~everyone}, KEYS, 0.3, 0.5)
+    lone = fusion.drop_views({"structure": everyone, "text": everyone, "image": ~everyone}, DRAWS, 0.3, 0.5)
     assert lone["text"].all()
-    assert fusion.drop_views({"structure": everyone, "text": ~everyone}, KEYS, 0.9, 0.5)["structure"].all()
+    assert fusion.drop_views({"structure": everyone, "text": ~everyone}, DRAWS, 0.9, 0.5)["structure"].all()
 
 
 @pytest.mark.parametrize("dropout", ["structure_dropout", "view_dropout", "feature_dropout"])
@@ -49,29 +50,41 @@ def test_each_dropout_reaches_the_step_and_an_entity_looks_the_same_throughout_i
         params = jax.tree.map(
             lambda x: np.random.default_rng(0).normal(size=x.shape).astype(np.float32), problem.shapes
         )
-        inputs = jax.tree.map(lambda array: jnp.asarray(array[ids]), problem.data.inputs)
+        inputs = {
+            name: step.Fetched(ids, jnp.asarray(values[ids]), None, present[ids])
+            for name, (values, present) in problem.data.inputs.items()
+        }
         for modality in program.modalities:
             params |= {
                 name: params[name][np.asarray(rows)]
                 for name, rows in modality.rows(inputs[modality.name].values).items()
             }
-        fused.append(np.asarray(jax.jit(program.encode)(params, ids, inputs, KEYS[0])[0]["fused"]))
+        fused.append(np.asarray(jax.jit(program.encode)(params, ids, inputs, KEYS[0], DRAWS[:, ids])[0]["fused"]))
     np.testing.assert_array_equal(fused[1][:30], fused[1][30:])
     assert 5 < np.any(fused[0] != fused[1], axis=1)[:30].sum() < 25
 
 
-def test_answers_and_negatives_are_scored_alike_in_bfloat16_with_a_close_gradient():
+def test_answers_and_negatives_are_scored_alike_in_bfloat16():
     left, right = np.random.default_rng(0).normal(size=(2, 96, 64)).astype(np.float32)
-    crossed = jax.jit(lambda a, b: bfloat16.matmul(a, b, True))(left, right)
-    np.testing.assert_allclose(jax.jit(bfloat16.paired)(left, right), np.diag(crossed), atol=1e-4)
+    crossed = jax.jit(lambda a, b: products.matmul(a, b, True, True))(left, right)
+    np.testing.assert_allclose(
+        jax.jit(lambda a, b: products.paired(a, b, True))(left, right), np.diag(crossed), atol=1e-4
+    )
     assert np.abs(crossed - left @ right.T).max() > 1e-2
+
+
+@pytest.mark.parametrize(("in_bfloat16", "tolerance"), [(False, 1e-4), (True, 0.05)])
+def test_the_products_of_training_have_the_gradient_of_a_product(in_bfloat16, tolerance):
+    left, right = np.random.default_rng(0).normal(size=(2, 96, 40)).astype(np.float32)
     for transposed, other in ((True, right), (False, right.T.copy())):
-        quick = jax.jit(jax.grad(lambda a, b, t=transposed: jnp.sin(bfloat16.matmul(a, b, t) / 8).sum(), (0, 1)))(
-            left, other
-        )
+
+        def loss(a, b, t=transposed):
+            return jnp.sin(products.matmul(a, b, in_bfloat16, t) / 8).sum()
+
+        quick = jax.jit(jax.grad(loss, (0, 1)))(left, other)
         exact = jax.grad(lambda a, b, t=transposed: jnp.sin(a @ (b.T if t else b) / 8).sum(), (0, 1))(left, other)
         for ours, theirs in zip(quick, exact, strict=True):
-            np.testing.assert_allclose(ours, theirs, atol=0.05)
+            np.testing.assert_allclose(ours, theirs, atol=tolerance)
 
 
 def dated(people=400):

@@ -15,7 +15,7 @@ from mkge_jax import presets, sharding
 from mkge_jax.config import Config
 from mkge_jax.graph import triples as sets
 from mkge_jax.modalities.text_cnn import TextCnn
-from mkge_jax.training import loop, rows, sampling
+from mkge_jax.training import loop, noise, rows, sampling, step
 
 SMALL = {"text_encoder": "cnn", "dim": 8, "word_dim": 8, "hidden": 4, "epochs": 3, "batch_size": 32}
 
@@ -27,7 +27,7 @@ def test_every_triple_is_used_once_in_each_epoch_in_a_new_order(count, batch_siz
     epochs = []
     for seed in (0, 1):
         chosen, real = map(
-            np.concatenate, zip(*(draw(plan, jax.random.key(seed), b) for b in range(plan.blocks)), strict=True)
+            np.concatenate, zip(*(draw(plan, noise.key(seed), b) for b in range(plan.blocks)), strict=True)
         )
         assert sorted(chosen[real]) == list(range(count))
         assert real.sum(1).min() >= 1 and real.sum(1).max() <= batch_size
@@ -40,7 +40,7 @@ def test_negatives_are_uniform_over_all_that_are_not_training_triples(seed, colu
     rng = np.random.default_rng(seed)
     train = rng.permutation(np.argwhere(np.ones((5, 5, 5))))[: int(rng.choice([20, 110]))]
     draws, exists = jax.jit(sampling.corrupt, static_argnums=4)(
-        jax.random.key(seed), sampling.forbidden(train), np.tile(np.arange(20), (2000, 1)), column, 5
+        noise.key(seed), sampling.forbidden(train), np.tile(np.arange(20), (2000, 1)), column, 5
     )
     facts = set(map(tuple, train.tolist()))
     for triple, drawn, possible in zip(train.tolist(), np.asarray(draws).T, np.asarray(exists)[0], strict=False):
@@ -81,11 +81,17 @@ def test_row_updates_sum_repeats_and_leave_other_rows_alone(size, rule, unit_bal
 
 
 def test_each_seed_stream_and_block_draws_numbers_of_its_own():
-    keys = [jax.random.key(seed) for seed in (0, 1)]
-    keys += [sampling.key_of(np.int32(s), stream, np.int32(n)) for s in (0, 1) for stream in (1, 2) for n in (0, 1)]
+    keys = [noise.key(seed, stream, number) for seed in (0, 1) for stream in (0, 1, 2) for number in (0, 1)]
+    keys += list(jax.random.split(keys[0]))
     drawn = np.array([sampling.below(key, (4000,), 7) for key in keys])
     assert np.abs(np.corrcoef(drawn) - np.eye(len(keys))).max() < 0.06
     np.testing.assert_allclose(np.bincount(drawn.ravel()) / drawn.size, np.full(7, 1 / 7), atol=0.01)
+
+
+def test_random_tables_are_normal_and_have_unrelated_rows_and_columns():
+    table = np.asarray(jax.random.normal(noise.key(0), (512, 256)), np.float64)
+    assert [np.mean(table**power) for power in (1, 2, 3, 4)] == pytest.approx([0, 1, 0, 3], abs=0.05)
+    assert np.linalg.norm(table, 2) == pytest.approx(512**0.5 + 256**0.5, rel=0.03)
 
 
 def fit(graph, features, **settings):
@@ -118,21 +124,53 @@ def test_encoding_each_entity_once_takes_the_same_steps(preset, monkeypatch):
     settings = {"preset": preset, "eval_every": 0, "epochs": 1, "precision": "float32", "optimizer": "sgd"}
     settings |= {"learning_rate": 0.01, "encoder_learning_rate": 0}
     once = fit(graph, features, **settings)[1].params
-    monkeypatch.setattr(sampling.Plan, "places", lambda *_: 0)
+    monkeypatch.setattr(step, "_WORTH_SELECTING", 0)
     at_each_place = fit(graph, features, **settings)[1].params
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-4), once, at_each_place)
+
+
+@pytest.mark.parametrize("devices", [1, 3])
+@pytest.mark.parametrize("is_distinct", [False, True])
+def test_a_batch_has_room_for_its_entities_and_little_more(devices, is_distinct):
+    rng, entities = np.random.default_rng(0), 3000
+    train = np.stack([rng.zipf(1.3, 20_000) % entities, np.zeros(20_000, int), rng.integers(entities, size=20_000)], 1)
+    plan, sizes = sampling.Plan.of(Config(batch_size=1536), len(train), entities, 1), rng.integers(0, 9, entities)
+    trials = plan.trial_batches(train, devices, shares_negatives=True)
+    ends = rng.permutation(train)[: 13 * (plan.batch - plan.batch % devices), ::2].reshape(13 * devices, -1)
+    batches = np.hstack([ends, rng.integers(entities, size=(len(ends), plan.drawn // devices))])
+    most = max(sizes[np.unique(batch) if is_distinct else batch].sum() for batch in batches)
+    assert most < sampling.room(trials, devices, is_distinct, sizes) < 1.25 * most
+
+
+def test_entities_past_a_steps_room_go_without_the_view():
+    graph, features = helpers.random_graph()
+    problem = helpers.fitting(presets.check(**SMALL), graph, features).problem
+    program = dataclasses.replace(step.Program.of(problem, 1), rooms=(("image", 2),))
+    (a, b, c, *_), (lacking, *_) = (np.flatnonzero(features["image"].present == has) for has in (True, False))
+    fetch = jax.shard_map(
+        lambda data, ids: program.fetch(program.modalities[-1], data, ids),
+        mesh=sharding.make_mesh(1),
+        in_specs=jax.P(),
+        out_specs=jax.P(),
+        check_vma=False,
+    )
+    found = jax.jit(fetch)(problem.data, np.array([b, lacking, b, a, c, a]))
+    assert found.ids.tolist() == [b, a] and found.present.tolist() == [True, False, True, True, False, True]
+    np.testing.assert_array_equal(found.values[found.row[found.present]], features["image"].values[[b, b, a, a]])
 
 
 def with_scripted_validation(mrrs, **settings):
     """The outcome, and the parameters that each validation saw."""
     graph, features = helpers.random_graph()
     problem, seen = helpers.fitting(presets.check(**SMALL | settings, eval_every=1), graph, features).problem, []
-    return loop.Loop(
+    training = loop.Loop(
         problem,
         problem.settings,
         sharding.make_mesh(),
         lambda p, _: seen.append(jax.tree.map(np.array, p)) or mrrs[len(seen) - 1],
-    ).run(), seen
+    )
+    seen.clear()  # Of the trial that compiles it.
+    return training.run(), seen
 
 
 def test_a_blend_with_the_best_so_far_is_kept_only_if_it_is_better():

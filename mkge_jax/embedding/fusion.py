@@ -38,17 +38,17 @@ def directions(labels: Sequence[str], dim: int) -> np.ndarray:
 
 
 def drop_views(
-    present: Mapping[str, jax.Array], keys: jax.Array, structure_rate: float, content_rate: float
+    present: Mapping[str, jax.Array], draws: jax.Array, structure_rate: float, content_rate: float
 ) -> dict[str, jax.Array]:
     """Leaves views out at random, so that each learns to stand alone. An entity keeps at least one.
 
     Args:
         present: `bool[entities]` for each view. Those other than structure are the content.
-        keys: a random key for each entity.
+        draws: `[2, entities]` random numbers in [0, 1).
     """
-    content_draw, structure_draw = jax.vmap(lambda key: jax.random.uniform(key, (2,)))(keys).T
+    content_draw, structure_draw = draws
     content: Sequence[str] = [name for name in present if name != STRUCTURE]
-    content_count = sum((present[name].astype(jnp.int32) for name in content), jnp.zeros(len(keys), jnp.int32))
+    content_count = sum((present[name].astype(jnp.int32) for name in content), jnp.zeros(len(content_draw), jnp.int32))
     kept = dict(present)
     if len(content) > 1:
         # Each view has a stretch of [0, 1) to itself, so that one at most is left out.

@@ -22,7 +22,8 @@ class Projected(Modality):
 
     hidden: int
     dropout: float
-    in_bfloat16: bool = dataclasses.field(default=False, kw_only=True)
+    in_bfloat16: bool | None = dataclasses.field(default=None, kw_only=True)
+    """Whether training rounds the factors of its products. Outside training it is None."""
     stream = 0
     """Tells this modality's random start from the others'."""
 
@@ -55,14 +56,8 @@ class Projected(Modality):
 
 
 def dropout_mask(keys: jax.Array, width: int, rate: float) -> jax.Array | float:
-    """`[entities, width]`: 0 for a dropped feature, and for a kept one the factor that restores the mean.
-
-    Random bits are costly, so each feature gets one byte of them, and the rate is rounded to 256ths.
-    """
-    threshold = min(round(256 * rate), 255)
-    if threshold == 0:
+    """`[entities, width]`: 0 for a dropped feature, and for a kept one the factor that restores the mean."""
+    if not rate:
         return 1.0
-    word_count = -(-width // 4)
-    words = jax.vmap(lambda key: jax.random.bits(jax.random.fold_in(key, 2**30), (word_count,), jnp.uint32))(keys)
-    random_bytes = jnp.concatenate([(words >> shift) & 255 for shift in (0, 8, 16, 24)], axis=1)[:, :width]
-    return (random_bytes >= threshold) * (256 / (256 - threshold))
+    bits = jax.vmap(lambda key: jax.random.bits(jax.random.fold_in(key, 2**30), (width,), jnp.uint32))(keys)
+    return jnp.where(bits < np.uint32(rate * 2**32), 0, 1 / (1 - rate))

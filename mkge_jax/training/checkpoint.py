@@ -3,11 +3,13 @@
 import enum
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import jax
-import jax.numpy as jnp
+import numpy as np
 from etils import epath
+from jax.experimental import multihost_utils
 from orbax.checkpoint import v1 as ocp
 
 from mkge_jax import files, hosts, sharding
@@ -30,10 +32,19 @@ class _Reading(enum.IntEnum):
     UNAVAILABLE = 2
 
 
-@jax.jit
-def _checksum(tree: Any) -> jax.Array:
-    """The sum of all bit patterns. Rows of zeros do not change it, so neither does the device count."""
-    return sum((jax.lax.bitcast_convert_type(x, jnp.uint32).sum() for x in jax.tree.leaves(tree)), jnp.uint32(0))
+def _checksum(tree: Any) -> int:
+    """The sum of all bit patterns. Rows of zeros do not change it, so neither does the device count.
+
+    All hosts must call it. They add in NumPy, since a program for so many arrays is slow to compile.
+    """
+
+    def of(shards: Iterable[jax.Shard]) -> int:
+        return sum(int(np.asarray(shard.data).view(np.uint32).sum(dtype=np.uint32)) for shard in shards) % 2**32
+
+    arrays = jax.tree.leaves(tree)
+    whole = of(array.addressable_shards[0] for array in arrays if array.is_fully_replicated)
+    rows = of(shard for array in arrays if not array.is_fully_replicated for shard in array.addressable_shards)
+    return (whole + int(multihost_utils.process_allgather(np.uint32(rows)).sum())) % 2**32
 
 
 def _by_path(tree: Any) -> dict[str, Any]:
@@ -91,7 +102,7 @@ class Checkpoints:
     def save(self, position: int, tree: Any, notes: dict[str, Any]) -> None:
         """Older checkpoints go only after this one is complete."""
         path = self._folder / str(position)
-        metadata = {"format": FORMAT, "checksum": int(_checksum(tree)), "notes": notes}
+        metadata = {"format": FORMAT, "checksum": _checksum(tree), "notes": notes}
         context = ocp.Context()
         context.asynchronous.timeout_secs = hosts.PATIENCE_SECONDS  # Each host waits for the others' writes.
         context.array.saving.use_compression = False  # It gains little on floats, and needs copies of the tables.
@@ -159,7 +170,7 @@ class Checkpoints:
                 "or move it away to resume from the checkpoint before."
             )
         if worst == _Reading.GOOD:
-            if int(_checksum(tree)) == metadata.get("checksum"):
+            if _checksum(tree) == metadata.get("checksum"):
                 return tree, metadata["notes"]
             reason = "its checksum is wrong"
         log.warning("Checkpoint %s is damaged (%s) and is passed over.", path, reason)

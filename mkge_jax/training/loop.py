@@ -30,6 +30,8 @@ _SAVING_SHARE = 0.05
 """Checkpoints grow rarer until they take no more of the time than this."""
 _CALL_SECONDS = 1.0
 _UNVALIDATED_INTERVAL = 10
+_QUICK_TO_VALIDATE = 4096
+"""With so few entities, validating is mostly compiling. A trial gets that done while the step is being compiled."""
 
 
 @dataclasses.dataclass
@@ -85,17 +87,10 @@ class Loop:
         on_save: Callable[[History], None] = lambda history: None,
     ):
         self._problem, self._schedule, self._data = problem, schedule, problem.place(mesh)
-        self._trainer = step.compiling(problem, mesh, self._data)
         self._validate, self._checkpoints, self._on_save = validate, checkpoints, on_save
         target = states.abstract(problem, mesh)
         restored = checkpoints.restore({"state": target, "best": target.params}) if checkpoints else None
-        if restored:
-            arrays, notes = restored
-            self._state, self._best, self._history = arrays["state"], arrays["best"], History(**notes)
-            log.info("Resuming from epoch %d.", self._epoch)
-        else:
-            self._state, self._history = states.initial(problem, mesh), History()
-            self._best = _copy(self._state.params)
+        self._history = History(**restored[1]) if restored else History()
         if self._history.position > self._schedule.epochs * problem.plan.blocks:
             raise UserError(
                 f"This run is at epoch {len(self._history.losses)}, past --epochs={self._schedule.epochs}. "
@@ -103,6 +98,16 @@ class Loop:
             )
         if 0 < self._history.stopped_under < self._schedule.epochs:
             self._history.stopped_under = self._history.stale = 0
+        if not self._is_done:
+            self._trainer = step.compiling(problem, mesh, self._data)
+        if restored:
+            self._state, self._best = restored[0]["state"], restored[0]["best"]
+            log.info("Resuming from epoch %d.", self._epoch)
+        else:
+            self._state = states.initial(problem, mesh)
+            self._best = _copy(self._state.params)
+            if validate and problem.plan.entities <= _QUICK_TO_VALIDATE:
+                validate(self._best, self._data)
         self._saved_position = self._history.position
         self._save_at = time.monotonic() + CHECKPOINT_SECONDS
 
@@ -110,13 +115,17 @@ class Loop:
     def _epoch(self) -> int:
         return self._history.position // self._problem.plan.blocks
 
+    @property
+    def _is_done(self) -> bool:
+        return self._epoch >= self._schedule.epochs or bool(self._history.stopped_under)
+
     def run(self) -> Outcome:
         """Raises `KeyboardInterrupt` after Ctrl-C and `SystemExit` after SIGTERM, having saved first."""
         schedule, history, blocks = self._schedule, self._history, self._problem.plan.blocks
         interval = schedule.eval_every if self._validate else _UNVALIDATED_INTERVAL
         pace = 1
         with _noting_signals() as signals, progress.bar("Training", schedule.epochs, "epoch", self._epoch) as bar:
-            while self._epoch < schedule.epochs and not history.stopped_under:
+            while not self._is_done:
                 mark = min((self._epoch // interval + 1) * interval, schedule.epochs) * blocks
                 count, started = min(pace, mark - history.position), time.monotonic()
                 self._state, padded = self._trainer()(

@@ -1,13 +1,14 @@
 """The losses, one value for each triple. The step adds them up."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
-from mkge_jax import hardware
-from mkge_jax.embedding import bfloat16
+from mkge_jax import hardware, sharding
+from mkge_jax.embedding import products
 from mkge_jax.embedding.interactions import Relation
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.settings import LossSettings
@@ -22,7 +23,7 @@ class Encoded(NamedTuple):
         present: for each view, which entities have it as their own and not as a filler.
     """
 
-    ids: jax.Array
+    ids: Any
     views: Views
     present: Views
 
@@ -32,12 +33,13 @@ class Encoded(NamedTuple):
         parts = zip(*(hardware.written_out(jnp.split(leaf, bounds)) for leaf in leaves), strict=True)
         return [jax.tree.unflatten(structure, part) for part in parts]
 
-    def followed_by(self, other: "Encoded") -> "Encoded":
-        return jax.tree.map(lambda *arrays: jnp.concatenate(arrays), self, other)
+    def select(self, places: np.ndarray) -> "Encoded":
+        """For distinct places. Its gradient is quicker on a CPU than that of several parts joined together."""
+        return jax.tree.map(lambda array: array.at[places].get(unique_indices=True, **sharding.READ), self)
 
 
 class Examples(NamedTuple):
-    """A batch's triples, as anchor, relation and answer, and the negatives: one for each triple, or shared."""
+    """Queries with their answers, and the negatives: one for each query, or shared."""
 
     anchor: Encoded
     relations: jax.Array
@@ -95,13 +97,12 @@ def softmax(
     all entities (Jean et al. 2015). The answer and the anchor, its hardest rival, always count once.
 
     Args:
+        examples: every triple asked for its tail, and then every triple asked for its head.
         log_draws: for each negative, the log of how often it is expected among them.
     """
-    head, relations, tail, negatives = examples
-    # Every triple is asked for its tail and then for its head: [2 · triples] queries.
-    for_head = jnp.repeat(jnp.array([False, True]), len(relations))
-    anchor, answer = head.followed_by(tail), tail.followed_by(head)
-    relation = scorer.relation(table, jnp.tile(relations, 2), for_head)
+    anchor, asked, answer, negatives = examples
+    for_head = jnp.repeat(jnp.array([False, True]), len(asked) // 2)
+    relation = scorer.relation(table, asked, for_head)
 
     right, itself, scores = _scores(
         scorer, anchor.views, relation, for_head, answer.views, negatives.views, in_bfloat16
@@ -115,6 +116,7 @@ def softmax(
     # Each end is the anchor of one query, so over both of them twice the anchor stands for the two ends.
     loss = (by_query + _n3(settings.n3, scorer, relation, anchor, anchor)).reshape(2, -1).mean(0)
     if settings.relation_weight:
+        (head, tail), relations = anchor.split(len(asked) // 2), asked[: len(asked) // 2]
         logits = scorer.over_relations(head.views, table, tail.views, False)
         if scorer.reciprocal:
             logits = (logits + scorer.over_relations(tail.views, table, head.views, True)) / 2
@@ -135,14 +137,14 @@ def _scores(
 
     All three come from factors of one precision. Distances stay in float32, where rounding would cancel badly.
     """
-    if in_bfloat16 and scorer.is_matrix_product and scorer.kind == "dot":
+    if scorer.is_matrix_product and scorer.kind == "dot":
         queries = scorer.queries(anchors, relation, for_head)
 
         def paired(others: Views) -> jax.Array:
-            return scorer.weigh([bfloat16.paired(queries[t.head], others[t.tail]) for t in scorer.terms])
+            return scorer.weigh([products.paired(queries[t.head], others[t.tail], in_bfloat16) for t in scorer.terms])
 
-        crossed = scorer.weigh([bfloat16.matmul(queries[t.head], negatives[t.tail], True) for t in scorer.terms])
-        return paired(answers), paired(anchors), crossed
+        by_term = [products.matmul(queries[t.head], negatives[t.tail], in_bfloat16, True) for t in scorer.terms]
+        return paired(answers), paired(anchors), scorer.weigh(by_term)
 
     def for_one_query(anchor: Views, relation: Relation, for_head: jax.Array) -> jax.Array:
         return scorer.score(anchor, relation, negatives, for_head)

@@ -11,8 +11,6 @@ from mkge_jax.embedding import similarity
 
 _SMALL = 3
 """A table of at most so many rows for each one asked for takes fewer kernels to go through than to pick from."""
-_READ: dict[str, Any] = {"mode": "clip", "wrap_negative_indices": False}
-_WRITE: dict[str, Any] = {"mode": "drop", "wrap_negative_indices": False}
 
 
 def update(
@@ -42,14 +40,14 @@ def update(
         return bounded(rows + change), moments
 
     def read(array: jax.Array) -> jax.Array:
-        return array.at[index].get(**_READ) if array.ndim else array
+        return array.at[index].get(**sharding.READ) if array.ndim else array
 
     if not jax.tree.leaves(state):  # Plain SGD, whose changes simply add up.
-        table = table.at[index].add(optimizer.update(gradients, state)[0], **_WRITE)
-        return table.at[index].set(bounded(read(table)), **_WRITE) if unit_ball else table, state, scratch
+        table = table.at[index].add(optimizer.update(gradients, state)[0], **sharding.WRITE)
+        return table.at[index].set(bounded(read(table)), **sharding.WRITE) if unit_ball else table, state, scratch
 
     if len(table) <= _SMALL * len(index):
-        is_used = jnp.zeros((len(table), 1), bool).at[index].set(True, **_WRITE)
+        is_used = jnp.zeros((len(table), 1), bool).at[index].set(True, **sharding.WRITE)
         changed = stepped(table, state, jax.ops.segment_sum(gradients, index, len(table)))
         table, state = jax.tree.map(
             lambda old, new: jnp.where(is_used, new, old) if old.ndim else new, (table, state), changed
@@ -57,11 +55,11 @@ def update(
         return table, state, scratch
 
     places = jnp.arange(len(index))
-    scratch = scratch.at[index].set(places, **_WRITE)
+    scratch = scratch.at[index].set(places, **sharding.WRITE)
     survivor = scratch.at[index].get(mode="fill", fill_value=len(index), wrap_negative_indices=False)
     target = jnp.where(survivor == places, index, len(table))
     changed = stepped(read(table), jax.tree.map(read, state), jax.ops.segment_sum(gradients, survivor, len(index)))
     table, state = jax.tree.map(
-        lambda old, new: old.at[target].set(new, **_WRITE) if old.ndim else new, (table, state), changed
+        lambda old, new: old.at[target].set(new, **sharding.WRITE) if old.ndim else new, (table, state), changed
     )
     return table, state, scratch

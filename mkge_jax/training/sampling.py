@@ -12,6 +12,8 @@ from mkge_jax.graph import triples
 from mkge_jax.settings import SamplingSettings, StepSettings
 
 _BLOCK_TRIPLES = 2**17
+_TRIALS, _SPARE = 32, 4
+"""Batches that `room` goes by, and the entities that it adds for those too rare to show in them."""
 _TILE = 8
 """A GPU copies the factors of a bfloat16 product unless their sides are multiples of this."""
 
@@ -45,28 +47,29 @@ class Plan:
             batch += -batch % (_TILE // 2)  # Each triple is two queries.
         return cls(count, entities, relations, blocks, steps, batch, in_batch, drawn)
 
-    def _shares(self, devices: int, shares_negatives: bool) -> tuple[int, int]:
-        """The triples and the negatives in one device's batch."""
-        return -(-self.batch // devices), -(-(self.drawn if shares_negatives else self.batch) // devices)
+    def trial_batches(self, train: np.ndarray, devices: int, shares_negatives: bool) -> np.ndarray:
+        """`[trials, places]`: the entities of some batches like those of one device."""
+        rng, trials, triples_here = np.random.default_rng(0), max(_TRIALS, devices), -(-self.batch // devices)
+        negatives_here = -(-(self.drawn if shares_negatives else self.batch) // devices)
+        ends = train[rng.integers(len(train), size=(trials, triples_here)), ::2].reshape(trials, -1)
+        if shares_negatives and self.drawn == self.entities:  # Not a sample: each device has a range of the entities.
+            negatives = np.arange(trials)[:, None] % devices * negatives_here + np.arange(negatives_here)
+            return np.hstack([ends, np.minimum(negatives, self.entities - 1)])
+        return np.hstack([ends, rng.integers(self.entities, size=(trials, negatives_here))])
 
-    def places(self, devices: int, shares_negatives: bool) -> int:
-        """The entities in one device's batch, with repeats: both ends of its triples, and its negatives."""
-        triples_here, negatives_here = self._shares(devices, shares_negatives)
-        return 2 * triples_here + negatives_here
 
-    def room(self, train: np.ndarray, devices: int, shares_negatives: bool, sizes: np.ndarray) -> int:
-        """A bound on the total of `sizes` over one device's batch: six standard deviations above the expected total."""
-        pairs = sizes[train[:, 0]] + sizes[train[:, 2]]
-        triples_here, negatives_here = self._shares(devices, shares_negatives)
-        # Batches are padded to equal shares with entity 0.
-        padding = 3 * sizes[0] * min(devices - 1, max(triples_here, negatives_here))
-        expected = triples_here * pairs.mean() + negatives_here * sizes.mean()
-        spread = np.sqrt(triples_here * pairs.var() + negatives_here * sizes.var())
-        room = expected + 6 * spread + sizes.max() + padding
-        if shares_negatives and self.drawn == self.entities:  # Not a sample: a fixed range of the entities.
-            fullest = np.add.reduceat(sizes, np.arange(0, len(sizes), negatives_here)).max()
-            room += fullest - negatives_here * sizes.mean()
-        return int(min(room, self.places(devices, shares_negatives) * sizes.max()))
+def room(batches: np.ndarray, devices: int, is_distinct: bool, sizes: np.ndarray) -> int:
+    """A bound on the total of `sizes` over a batch: six standard deviations above the mean of the trial `batches`.
+
+    Args:
+        is_distinct: whether an entity counts once, however often it occurs.
+    """
+    batches = np.sort(batches)
+    is_counted = np.diff(batches, prepend=-1) > 0 if is_distinct else True
+    totals, largest = np.sum(sizes[batches] * is_counted, axis=1), sizes.max()
+    padding = sizes[0] * (1 if is_distinct else 3 * (devices + _TILE))  # Entity 0 fills up the batches.
+    likely = max(totals.mean() + 6 * totals.std(), totals.max()) + _SPARE * largest + padding
+    return int(min(likely, batches.shape[1] * largest, sizes.sum() if is_distinct else np.inf))
 
 
 class Forbidden(NamedTuple):
@@ -99,16 +102,6 @@ def head_chance(settings: SamplingSettings, train: np.ndarray, relations: int) -
         return np.full(relations, 0.5, np.float32)
     tails_per_head, heads_per_tail = triples.fan_out(train, relations)
     return (tails_per_head / (tails_per_head + heads_per_tail)).astype(np.float32)
-
-
-def key_of(seed: jax.Array, stream: int, number: jax.Array) -> jax.Array:
-    """The key of an epoch or a block, for one of 15 streams from 1.
-
-    Threefry's keys need only differ, so this one is just the three numbers. Each `fold_in` would be another loop to
-    compile. Stream 0 is `jax.random.key(seed)`, which makes the start.
-    """
-    words = jnp.uint32(stream << 28) | number.astype(jnp.uint32), seed.astype(jnp.uint32)
-    return jax.random.wrap_key_data(jnp.stack(words), impl="threefry2x32")
 
 
 def below(key: jax.Array, shape: tuple[int, ...], bound: jax.Array | int) -> jax.Array:

@@ -17,7 +17,7 @@ from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.modalities.protocol import Modality, Weights
 from mkge_jax.settings import STRUCTURE, OptimizerSettings, StepSettings
-from mkge_jax.training import sampling
+from mkge_jax.training import noise, sampling
 
 RELATION = "relation"
 _FEW_VALUES = 2**23
@@ -154,7 +154,7 @@ def initial(problem: Problem, mesh: Mesh) -> State:
 
 
 def _random_params(problem: Problem, seed: Any) -> Weights:
-    key, dim, scorer = jax.random.key(seed), problem.settings.dim, Scorer.of(problem.settings)
+    key, dim, scorer = noise.key(seed, 0), problem.settings.dim, Scorer.of(problem.settings)
     relation_rows = problem.plan.relations * scorer.directions
     params = {RELATION: scorer.interaction.init(jax.random.fold_in(key, 1), relation_rows, dim)}
     for modality in problem.modalities:

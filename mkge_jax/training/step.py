@@ -11,21 +11,24 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.sharding import Mesh
 
 from mkge_jax import parallel, sharding
-from mkge_jax.embedding import bfloat16, fusion, similarity
+from mkge_jax.embedding import fusion, products, similarity
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.modalities.protocol import Batches, Modality, Weights
 from mkge_jax.settings import STRUCTURE, StepSettings
-from mkge_jax.training import losses, rows, sampling
+from mkge_jax.training import losses, noise, rows, sampling
 from mkge_jax.training.state import DATA_SPECS, RELATION, Data, Problem, State, abstract, optimizer, specs
 
 MAX_BLOCKS = 256
 """In one call."""
+_WORTH_SELECTING = 0.9
+"""Picking out a batch's distinct entities pays if there are fewer of them than this share of its places."""
 _ORDER, _SIDES, _ENTITIES, _RELATIONS, _DROPOUT = range(1, 6)
-"""The streams of random numbers."""
+"""The streams of random numbers. Stream 0 makes the start."""
 
 Trainer = Callable[[State, Data, Any, Any], tuple[State, jax.Array]]
 
@@ -36,6 +39,7 @@ class Batch(NamedTuple):
     Attributes:
         real: which of `triples` are not padding.
         negatives: entities: one for each triple under a margin loss, and shared by all under the softmax.
+        view_draws: for `fusion.drop_views`.
         shared_ids: under the softmax, all of its negatives, those from the batch too; `shared_log_draws` likewise.
             Made within a step, they would be pieced together again for each query.
     """
@@ -45,8 +49,24 @@ class Batch(NamedTuple):
     negatives: jax.Array
     corruption: losses.Corruption | None
     key: jax.Array
+    view_draws: Any
     shared_ids: Any
     shared_log_draws: Any
+
+
+class Fetched(NamedTuple):
+    """A modality's inputs for a batch.
+
+    Attributes:
+        ids: the entities to encode, whose inputs are `values`.
+        row: for each place of the batch, its row in those; None if the rows are the places.
+        present: for each place, whether it has this view.
+    """
+
+    ids: jax.Array
+    values: jax.Array
+    row: jax.Array | None
+    present: jax.Array
 
 
 class Carry(NamedTuple):
@@ -91,26 +111,31 @@ class Program:
 
     Attributes:
         universal: the modalities that every entity has, which need no look-up to tell.
-        encoded_whole: those that encode each entity once, since a batch has more places than there are entities.
+        rooms: for those that encode each entity of a batch once, and none that lacks them, how many they have room for.
+            In the rare step with more, the last entities, which are negatives, go without that view.
     """
 
     settings: StepSettings
     plan: sampling.Plan
     modalities: Sequence[Modality]
     universal: frozenset[str]
-    encoded_whole: frozenset[str]
+    rooms: tuple[tuple[str, int], ...]
     fixed_relations: int
 
     @classmethod
     def of(cls, problem: Problem, devices: int) -> "Program":
-        data, plan, shares_negatives = problem.data, problem.plan, problem.data.forbidden is None
-        is_crowded = plan.places(devices, shares_negatives) >= plan.entities
-        room = functools.partial(plan.room, data.triples, devices, shares_negatives)
-        batches = Batches((lambda sizes: int(sizes.sum())) if is_crowded else room, bfloat16.is_used(problem.settings))
-        modalities = [modality.for_batches(data.inputs[modality.name], batches) for modality in problem.modalities]
+        data, plan, in_bfloat16 = problem.data, problem.plan, products.uses_bfloat16(problem.settings)
+        trials = plan.trial_batches(data.triples, devices, shares_negatives=data.forbidden is None)
+        modalities, rooms = [], dict[str, int]()
+        for modality in problem.modalities:
+            name, inputs = modality.name, data.inputs[modality.name]
+            if name != STRUCTURE and name in problem.shapes:  # The others only look their vectors up.
+                room = sharding.round_up(sampling.room(trials, devices, True, inputs.present), 8)
+                rooms |= {name: room} if room < _WORTH_SELECTING * trials.shape[1] else {}
+            batches = Batches(functools.partial(sampling.room, trials, devices, name in rooms), in_bfloat16)
+            modalities.append(modality.for_batches(inputs, batches))
         universal = frozenset(name for name, inputs in data.inputs.items() if inputs.present.all())
-        whole = frozenset(data.inputs.keys() - {STRUCTURE} if is_crowded else ())
-        return cls(problem.settings, plan, tuple(modalities), universal, whole, problem.fixed_relations)
+        return cls(problem.settings, plan, tuple(modalities), universal, tuple(rooms.items()), problem.fixed_relations)
 
     @property
     def scorer(self) -> Scorer:
@@ -133,10 +158,10 @@ class Program:
         """All steps of a block at once. Every device draws the same and keeps its share."""
         plan = self.plan
         epoch, block = jnp.divmod(number, plan.blocks)
-        side_key, entity_key, relation_key, dropout_key = (
-            sampling.key_of(data.seed, stream, number) for stream in (_SIDES, _ENTITIES, _RELATIONS, _DROPOUT)
+        side_key, entity_key, relation_key = (
+            noise.key(data.seed, stream, number) for stream in (_SIDES, _ENTITIES, _RELATIONS)
         )
-        chosen, real = sampling.positives(plan, sampling.key_of(data.seed, _ORDER, epoch), block)
+        chosen, real = sampling.positives(plan, noise.key(data.seed, _ORDER, epoch), block)
         triples, corruption = data.triples[chosen], None  # [steps, batch, 3]
         if data.forbidden is not None:
             for_head = jax.random.bernoulli(side_key, data.head_chance[triples[..., 1]])
@@ -155,15 +180,10 @@ class Program:
         triples, real, negatives, corruption = jax.tree.map(
             lambda array: sharding.own_share(array, axis=1), (triples, real, negatives, corruption)
         )
-        return Batch(
-            triples,
-            real,
-            negatives,
-            corruption,
-            jax.random.split(dropout_key, plan.steps),
-            shared_ids,
-            shared_log_draws,
-        )
+        steps = number * plan.steps + jnp.arange(plan.steps)
+        keys = jax.vmap(functools.partial(noise.key, data.seed, _DROPOUT))(steps)
+        batches = Batch(triples, real, negatives, corruption, keys, None, shared_ids, shared_log_draws)
+        return batches._replace(view_draws=jax.vmap(_view_draws)(batches))
 
     def step(self, data: Data, carry: Carry, batch: Batch) -> tuple[Carry, jax.Array]:
         """Fetches the rows that the batch needs, takes the loss's gradient for those, and updates them.
@@ -179,55 +199,66 @@ class Program:
         used = params | {name: sharding.take(params[name], wanted) for name, wanted in used_rows.items()}
 
         def loss(used: Weights) -> tuple[jax.Array, jax.Array]:
-            views, present = self.encode(used, ids, inputs, batch.key)
+            views, present = self.encode(used, ids, inputs, batch.key, batch.view_draws)
             by_triple = batch.real * self.loss(used[RELATION], batch, losses.Encoded(ids, views, present))
             return by_triple.sum(), by_triple
 
         gradients, by_triple = jax.grad(loss, has_aux=True)(used)
         return self.update(carry, used_rows, gradients), by_triple
 
-    def fetch(self, modality: Modality, data: Data, ids: jax.Array) -> Any:
-        """The inputs of `ids`, or of every entity in order, with zeros for those that the batch does not use."""
-        own = data.inputs[modality.name]
-        if modality.name not in self.encoded_whole:
-            return jax.tree.map(lambda table: sharding.take(table, ids), own)
-        values, present = jax.tree.map(sharding.gather, own)
-        is_used = jnp.zeros(len(values), bool).at[ids].set(True)
-        return own._replace(values=jnp.where(is_used[:, None], values, 0), present=present)
+    def fetch(self, modality: Modality, data: Data, ids: jax.Array) -> Fetched:
+        own, room = data.inputs[modality.name], dict(self.rooms).get(modality.name)
+        present = jnp.ones(len(ids), bool) if modality.name in self.universal else sharding.take(own.present, ids)
+        if room is None:
+            return Fetched(ids, sharding.take(own.values, ids), None, present)
+        places = jnp.arange(len(ids))
+        by_entity = jnp.full(self.plan.entities, len(ids)).at[ids].min(places, **sharding.WRITE)
+        first_place = by_entity.at[ids].get(**sharding.READ)
+        is_chosen = present & (first_place == places)
+        count = jnp.cumsum(is_chosen)
+        chosen = jnp.zeros(room, jnp.int32).at[jnp.where(is_chosen, count - 1, room)].set(ids, **sharding.WRITE)
+        values = jnp.where(jnp.arange(room)[:, None] < count[-1], sharding.take(own.values, chosen), 0)
+        row = count.at[first_place].get(**sharding.READ) - 1
+        return Fetched(chosen, values, row, present & (row < room))
 
-    def encode(self, params: Weights, ids: jax.Array, inputs: dict[str, Any], key: jax.Array) -> tuple[Views, Views]:
+    def encode(
+        self, params: Weights, ids: jax.Array, inputs: dict[str, Fetched], key: jax.Array, draws: jax.Array
+    ) -> tuple[Views, Views]:
         """The batch's views after dropout, and which of them are present."""
-        settings, everyone = self.settings, jnp.ones(len(ids), bool)
-        # Keyed by entity, so that an entity looks the same wherever it occurs in a step, on any device.
-        keys_of = functools.partial(jax.vmap(jax.random.fold_in, (None, 0)), key)
-        keys, views, present = keys_of(ids), {}, dict[str, Any]()
+        settings, views, present = self.settings, {}, {name: own.present for name, own in inputs.items()}
         for modality in self.modalities:
-            name, (values, has) = modality.name, inputs[modality.name]
-            is_whole = name in self.encoded_whole
-            view = modality.apply(params, values, keys_of(jnp.arange(len(values))) if is_whole else keys)
+            name, own = modality.name, inputs[modality.name]
+            view = modality.apply(params, own.values, noise.by_entity(key, own.ids))
             if settings.unit_ball and name != STRUCTURE:  # The structure table is bounded after each update.
                 view = similarity.into_ball(view)
-            views[name], has = (view[ids], has[ids]) if is_whole else (view, has)
-            present[name] = everyone if name in self.universal else has
+            views[name] = view if own.row is None else view.at[own.row].get(**sharding.READ)
+        if (first := next(iter(views))) not in {STRUCTURE, *self.universal}:  # It stands in where there is no view.
+            views[first] = jnp.where(present[first][:, None], views[first], 0)
         if settings.fusion == "sum" and len(views) > 1:
-            present = fusion.drop_views(present, keys, settings.structure_dropout, settings.view_dropout)
-        return fusion.complete(views, present, jnp), present | {fusion.FUSED: everyone}
+            present = fusion.drop_views(present, draws, settings.structure_dropout, settings.view_dropout)
+        return fusion.complete(views, present, jnp), present | {fusion.FUSED: jnp.ones(len(ids), bool)}
 
     def loss(self, table: dict[str, jax.Array], batch: Batch, encoded: losses.Encoded) -> jax.Array:
-        size = len(batch.triples)
-        (anchors, answers, negatives), relations = encoded.split(size, 2 * size), batch.triples[:, 1]
+        size, relations = len(batch.triples), batch.triples[:, 1]
         if batch.corruption:
+            anchors, answers, negatives = encoded.split(size, 2 * size)
             examples = losses.Examples(anchors, relations, answers, negatives)
             return losses.margin(self.settings, self.scorer, table, examples, batch.corruption)
-        parts = jax.tree.map(sharding.gather, (anchors.views, answers.views, negatives.views))
-        shared = losses.Encoded(batch.shared_ids, jax.tree.map(self._shared_negatives, *parts), {})
-        examples, in_bfloat16 = losses.Examples(anchors, relations, answers, shared), bfloat16.is_used(self.settings)
+        # The places of all devices' entities, one device after another.
+        places = np.arange(jax.lax.axis_size(sharding.AXIS) * len(encoded.ids)).reshape(-1, len(encoded.ids))
+        heads, tails, drawn = (part.ravel() for part in np.hsplit(places, [size, 2 * size]))
+        everyone = losses.Encoded(None, jax.tree.map(sharding.gather, encoded.views), {})
+        shared = everyone.select(self._shared_negatives(heads, tails, drawn, np))._replace(ids=batch.shared_ids)
+        ends = np.arange(2 * size)
+        anchors, answers = encoded.select(ends), encoded.select(np.roll(ends, size))
+        examples = losses.Examples(anchors, jnp.tile(relations, 2), answers, shared)
+        in_bfloat16 = products.uses_bfloat16(self.settings)
         return losses.softmax(self.settings, self.scorer, table, examples, batch.shared_log_draws, in_bfloat16)
 
-    def _shared_negatives(self, heads: jax.Array, tails: jax.Array, drawn: jax.Array) -> jax.Array:
+    def _shared_negatives(self, heads: Any, tails: Any, drawn: Any, xp: Any = jnp) -> Any:
         """The heads of the batch's first triples, the tails of the next, and the entities drawn."""
         count = self.plan.in_batch
-        return jnp.concatenate([heads[:count], tails[count : 2 * count], drawn[: self.plan.drawn]])
+        return xp.concatenate([heads[:count], tails[count : 2 * count], drawn[: self.plan.drawn]])
 
     def update(self, carry: Carry, used_rows: dict[str, jax.Array], gradients: Weights) -> Carry:
         params, moments, scratch = dict(carry.state.params), dict(carry.state.moments), dict(carry.scratch)
@@ -250,6 +281,10 @@ class Program:
     def _without_fixed(self, gradient: jax.Array) -> jax.Array:
         is_fixed = jnp.arange(len(gradient)) % self.plan.relations < self.fixed_relations
         return jnp.where(jnp.expand_dims(is_fixed, range(1, gradient.ndim)), 0, gradient)
+
+
+def _view_draws(batch: Batch) -> jax.Array:
+    return jax.vmap(lambda key: jax.random.uniform(key, (2,)), out_axes=1)(noise.by_entity(batch.key, _entities(batch)))
 
 
 def _entities(batch: Batch) -> jax.Array:
