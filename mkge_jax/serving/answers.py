@@ -10,6 +10,7 @@ from mkge_jax.errors import UserError, require
 from mkge_jax.explaining.reason import Reason
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import some
+from mkge_jax.serving import suiting
 
 ASKED = -1
 """In a query's ids, the part that is asked for."""
@@ -108,9 +109,20 @@ class Limits:
         return np.flatnonzero(~allowed)
 
 
-def find(model: Model, entity: str) -> int:
+def find(model: Model, entity: str, roles: Sequence[int] = ()) -> int:
+    """Of namesakes it takes the one that suits any of the `roles`, if only one does."""
     require(entity, str, "an entity", "an id or a name as text")
+    namesakes = np.array(model.entity_labels.matches(entity))
+    if len(namesakes) > 1 and roles:
+        suit = [suiting.suits(model.all_facts_index, namesakes, np.full(len(namesakes), role)) for role in roles]
+        if len(suited := namesakes[np.any(suit, axis=0)]) == 1:
+            return int(suited[0])
     return model.entity_labels.find(entity)
+
+
+def find_relation(model: Model, relation: str) -> int:
+    require(relation, str, "relation", "an id or a name as text")
+    return model.relation_labels.find(relation)
 
 
 def open_parts(model: Model, cells: Sequence[str | None]) -> Query:
@@ -128,11 +140,11 @@ def numbered(model: Model, query: Sequence[str | None]) -> list[int]:
     parts = Query(*query)
     if parts.count(None) > 1:
         raise UserError("Give at least two of head, relation and tail.")
-    ids = []
-    for name, labels in zip(
-        Query._fields, (model.entity_labels, model.relation_labels, model.entity_labels), strict=True
-    ):
-        part = getattr(parts, name)
+    for name, part in zip(Query._fields, parts, strict=True):
         require(part, (str, type(None)), name, "an id or a name as text")
-        ids.append(ASKED if part is None else labels.find(part))
-    return ids
+    relation = ASKED if parts.relation is None else find_relation(model, parts.relation)
+    head, tail = (
+        ASKED if label is None else find(model, label, [] if relation == ASKED else [role])
+        for label, role in ((parts.head, relation), (parts.tail, relation + len(model.relations)))
+    )
+    return [head, relation, tail]

@@ -1,6 +1,5 @@
 """`Predictor`: a model prepared once, for many quick questions. The functions below it are shorthands."""
 
-import dataclasses
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -8,11 +7,10 @@ import numpy as np
 
 from mkge_jax import files
 from mkge_jax.errors import UserError, require
-from mkge_jax.graph.triples import top
 from mkge_jax.model.trained import Model
-from mkge_jax.serving import finding, missing, newcomer, search
-from mkge_jax.serving.answers import ASKED, Answer, Limits, Query, find, numbered
-from mkge_jax.serving.finding import HEAD, RELATION, TAIL
+from mkge_jax.serving import finding, missing, newcomer, search, suiting
+from mkge_jax.serving.answers import ASKED, Answer, Limits, Query, find, find_relation, numbered
+from mkge_jax.serving.finding import RELATION
 
 
 class Predictor:
@@ -61,11 +59,10 @@ class Predictor:
         model, wanted = self.model, Limits.of(limits)
         source, new = newcomer.added(model, text, images, numbers, links, self._feature_dir), len(model.entities)
         other = tail if head is None else None if head == "?" and head not in model.entity_labels else head
-        ids = np.array([[new, ASKED, ASKED if other is None else find(model, other)]], np.int32)
-        if relation is not None:
-            require(relation, str, "relation", "an id or a name as text")
-            ids[:, RELATION] = model.relation_labels.find(relation)
-        elif other is None:
+        number = ASKED if relation is None else find_relation(model, relation)
+        roles = [] if relation is None else [number + (head is None) * len(model.relations)]
+        ids = np.array([[new, number, ASKED if other is None else find(model, other, roles)]], np.int32)
+        if relation is None and other is None:
             ids = np.repeat(ids, len(model.relations), axis=0)
             ids[:, RELATION] = np.arange(len(ids))
         ids = ids if head is None else ids[:, ::-1]
@@ -85,27 +82,42 @@ class Predictor:
     def missing_facts(self, relation: str, **limits: Any) -> list[Answer]:
         """The triples of a relation that the data most likely lacks, by confidence, or else by `score_fn`.
 
-        Each anchor puts forward its 10 best new answers. `kind`, `candidates` and `exclude` apply to the tail.
+        `kind`, `candidates` and `exclude` apply to the tail.
         """
-        require(relation, str, "relation", "an id or a name as text")
-        wanted, number = Limits.of(limits), self.model.relation_labels.find(relation)
-        barred, retired = self._barred(wanted), self.model.retired
-        for_head = bool(self._source.directions.for_head[number])
-        anchors = missing.anchors(
-            self._source.index,
-            number + for_head * len(self.model.relations),
-            wanted.top_k,
-            barred if for_head else retired,
-        )
-        ids = np.full((len(anchors), 3), ASKED, np.int32)
-        ids[:, RELATION], ids[:, TAIL if for_head else HEAD] = number, anchors
-        each = dataclasses.replace(wanted, top_k=max(10, -(-wanted.top_k // max(len(anchors), 1))), include_known=False)
-        found = finding.best_entities(self._source, ids, np.arange(len(ids)), each, retired if for_head else barred)
-        found = finding.judged(self._source, found, wanted)
-        if self.model.calibration is None:
-            found = found._replace(score=finding.scores(self._source, found.triples))
-        found = found.select(top(found.score if self.model.calibration is None else found.confidence, wanted.top_k))
+        wanted = Limits.of(limits)
+        found = missing.of_relation(self._source, find_relation(self.model, relation), wanted, self._barred(wanted))
         return finding.as_answers(self._source, found, wanted)
+
+    def suggestions(
+        self, entity: str, relation: str | None = None, end: str | None = None, **limits: Any
+    ) -> list[Answer]:
+        """The facts that an entity most likely lacks, by confidence, in one relation or in all that suit it.
+
+        `min_confidence` is 0.1 unless it is given. `kind`, `candidates` and `exclude` apply to the other end.
+
+        Args:
+            end: `head` or `tail`, for only the facts that have the entity there.
+        """
+        if end not in (None, "head", "tail"):
+            raise UserError(f"`end` must be 'head', 'tail' or None, and not {end!r}.")
+        model, relations = self.model, len(self.model.relations)
+        wanted = Limits.of({"min_confidence": missing.WORTH_A_LOOK if model.calibration else 0.0} | limits)
+        roles = np.arange(relations if end == "tail" else 0, relations if end == "head" else 2 * relations)
+        if relation is None:
+            number = find(model, entity)
+            roles = roles[suiting.suits(self._source.index, np.full(len(roles), number), roles)]
+        else:
+            roles = roles[roles % relations == find_relation(model, relation)]
+            number = find(model, entity, roles.tolist())
+        found = missing.of_entity(self._source, number, roles, wanted, self._barred(wanted))
+        return finding.as_answers(self._source, found, wanted)
+
+    def open_queries(self, entity: str) -> list[Query]:
+        """The queries that suit an entity: those that it has answers to, or that entities like it have."""
+        number, relations = find(self.model, entity), self.model.relations
+        label, roles = self.model.entities[number], np.arange(2 * len(relations))
+        queries = [Query(label, name, None) for name in relations] + [Query(None, name, label) for name in relations]
+        return [queries[role] for role in roles[suiting.suits(self._source.index, np.full(len(roles), number), roles)]]
 
     def neighbours(self, entity: str, top_k: int = 10) -> list[tuple[str, float]]:
         """The ids of the nearest other entities, with the cosine between their vectors."""

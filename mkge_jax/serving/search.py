@@ -18,21 +18,26 @@ from mkge_jax.progress import some
 from mkge_jax.serving import newcomer
 from mkge_jax.serving.answers import Limits
 
-_NAMED = 100.0
+_SAME, _ALIKE, _LEAST_SPREAD = 1 - 1e-5, 0.9, 0.01
+_NAMED, _IDENTICAL, _DEVIATIONS = 2e4, 1e4, 8
+"""In standard deviations. A score is the hyperbolic tangent of its prominence over the last of these."""
 
 
 @dataclasses.dataclass(frozen=True)
 class Match:
     """
     Attributes:
-        score: the cosine of the comparison that found it, or 1 for an id or a name.
+        score: how far it stands out, on one scale for text and pictures. It is 1 for an id, a name or the very same
+            text or picture, and 0 for an average entity.
         by: which of the entity's parts was compared: its `name`, its `text` or its `image`.
+        cosine: of that comparison. Those of different comparisons are on different scales.
     """
 
     entity: str
     name: str
     score: float
     by: str
+    cosine: float = 1.0
 
 
 class _Comparison(NamedTuple):
@@ -49,7 +54,7 @@ def search(
     feature_dir: files.PathLike | None = None,
     **limits: Any,
 ) -> list[Match]:
-    """The entities most like a text or some pictures, best first. An exact id or name comes before all others.
+    """The entities most like a text or some pictures, best first. An id or a name comes before all others.
 
     Text is compared with the entities' text, and pictures with their pictures. Under SigLIP, text also finds pictures
     and pictures find names. An entity is ranked by the comparison in which it stands out most.
@@ -64,7 +69,7 @@ def search(
         raise UserError("Give a text or a picture to search for.")
     graph = newcomer.as_graph({"wanted": Entity(text or "", images=newcomer.picture_paths(images))})
     comparisons = _comparisons(model, graph, Context(choice.feature_folder(feature_dir)))
-    named = model.entity_labels.matches(text) if text else []
+    named = model.entity_labels.spelled_like(text) if text else []
     if not comparisons and not named:
         readable = [name for name, encoder in model.identities.items() if encoder.name != choice.READY_MADE]
         encoders = f"it has an encoder only for {some(readable)}" if readable else "it has no word or encoder for it"
@@ -74,14 +79,25 @@ def search(
     cosines[-1, named], prominence[-1, named] = 1, _NAMED
     for row, (_, vector, among) in enumerate(comparisons):
         cosines[row] = _cosines(among.values, vector)
-        present = cosines[row, among.present]
-        prominence[row, among.present] = (present - present.mean()) / (present.std() + 1e-6)
+        prominence[row, among.present] = _prominence(cosines[row, among.present])
     prominence[:, wanted.barred(model)] = -np.inf
     best, parts = top(prominence.max(0), wanted.top_k), [*(comparison.by for comparison in comparisons), "name"]
+    scores = np.tanh(prominence[:, best].max(0) / _DEVIATIONS).tolist()
     return [
-        Match(model.entities[entity], model.graph.names[entity], float(cosines[row, entity]), parts[row])
-        for entity, row in zip(best, prominence[:, best].argmax(0), strict=True)
+        Match(model.entities[entity], model.graph.names[entity], score, parts[row], float(cosines[row, entity]))
+        for entity, score, row in zip(best, scores, prominence[:, best].argmax(0), strict=True)
     ]
+
+
+def _prominence(cosines: np.ndarray) -> np.ndarray:
+    """Standard deviations above the mean, after Fisher's transformation.
+
+    That stretches cosines near 1. Otherwise a picture, which is rather like all pictures, could never stand out as
+    much from them as its name does from other names.
+    """
+    usual = np.arctanh(cosines.clip(-_ALIKE, _ALIKE))
+    deviations = (np.arctanh(cosines.clip(-_SAME, _SAME)) - usual.mean()) / max(usual.std(), _LEAST_SPREAD)
+    return np.where(cosines >= _SAME, _IDENTICAL, deviations)
 
 
 def _comparisons(model: Model, wanted: Graph, context: Context) -> list[_Comparison]:
