@@ -152,6 +152,8 @@ def test_name_search_says_how_many_match_and_shows_them_all(page, api):
     assert "38 matches" in page.texts(".panel p") and len(page.all(".panel:first-child .card")) == 12
     page.click(".more")
     assert sorted(page.texts(".panel:first-child .name")) == sorted(f"Model {i}" for i in range(38))
+    page.find("MÖDEL-21")
+    assert page.texts(".panel:first-child .name") == ["Model 21"]
 
 
 def test_facts_past_the_thousandth_can_be_reached(page, api, monkeypatch):
@@ -169,6 +171,17 @@ def test_facts_past_the_thousandth_can_be_reached(page, api, monkeypatch):
         page.click(".facts .more:not([hidden])")
     assert page.texts(".facts .name")[8:] == more and not page.now(".facts .more:not([hidden])")
     assert page.value("scrollY") > 1000
+
+
+def test_every_entity_in_a_reason_is_a_link(page, api, offered):
+    page.open(f"{api.address}/{MISSING}")
+    queries = [dict(zip(("head", "relation", "tail"), triple, strict=True)) for triple in offered[:20]]
+    answers = [answer for (answer,) in api("predict_many", queries=queries, explain=True)["answers"]]
+    assert page.texts(".reasons li") == [reason for answer in answers for reason in answer["reasons"]]
+    parts = [part for answer in answers for reason in answer["evidence"] for part in reason["parts"]]
+    linked = page.all(".reasons a", "new URLSearchParams(own.hash.split('?')[1]).get('id')")
+    assert linked == [part["entity"] for part in parts if part["entity"] is not None]
+    assert not page.now("main b, main i, img[src=x]")
 
 
 def test_reviewing_from_the_keyboard(page, api, offered):

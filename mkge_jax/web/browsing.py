@@ -28,9 +28,6 @@ class Directory:
 
     def __init__(self, model: Model):
         self._model, self._facts = model, model.known_index
-        self._lowered = [
-            (name or label).casefold() for label, name in zip(model.entities, model.graph.names, strict=True)
-        ]
         self._qualifiers = _qualifiers(model.graph)
         self._by_degree = np.argsort(-self._facts.degree, kind="stable")[:_EXAMPLES_TRIED].tolist()
         self._kinds = sorted(set(model.graph.kinds) - {""})
@@ -50,12 +47,9 @@ class Directory:
         return [self._named(self._model.entity_labels.find(label)) for label in labels]
 
     def names(self, text: str, shown: slice) -> tuple[list[schemas.Named], int]:
-        """The entities that `text` names, and then those whose names hold it, the earliest and shortest first."""
-        wanted = text.strip().casefold()
-        holding = (entity for entity, name in enumerate(self._lowered) if wanted in name)
-        partial = sorted(holding, key=lambda entity: (self._lowered[entity].index(wanted), len(self._lowered[entity])))
-        found = dict.fromkeys([*self._model.entity_labels.matches(text), *partial])
-        return [self._named(entity) for entity in list(found)[shown]], len(found)
+        """Some of the entities whose names hold a text, and how many there are."""
+        found = self._model.entity_labels.search(text)
+        return [self._named(entity) for entity in found[shown]], len(found)
 
     def _group(self, entity: int, role: int, shown: slice) -> schemas.FactGroup:
         _, others = self._facts.answers(np.array([entity]), np.array([role])).pairs()

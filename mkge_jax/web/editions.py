@@ -46,7 +46,7 @@ class Edition:
                 self.predictor.predict_many([query] * size, top_k=1)
         other = self.model.entities[-1]
         self.predictor.predict_many([Query(entity, None, other), Query(entity, relation, other)], top_k=1, explain=True)
-        self.model.entity_labels.matches("")
+        self.model.entity_labels.search(entity)
 
 
 class Source:

@@ -3,7 +3,7 @@
 import { ask, described } from "./asking.js";
 import { button, element, present, styled } from "./common.js";
 import { decide, decisionOn, keyOf, undoing } from "./decisions.js";
-import { card, chip, counted, paged, percent } from "./pieces.js";
+import { card, chip, counted, link, paged, percent } from "./pieces.js";
 
 const ROWS = 20;
 const choicesOf = new WeakMap();
@@ -65,20 +65,23 @@ function meter(value, className, ariaLabel) {
   return element("span", { className: `sureness ${className}`, title: ariaLabel }, element("meter", { value, ariaLabel }), percent(value));
 }
 
-function reasonList(reasons = []) {
-  return reasons.length > 0 && styled("ul", "reasons", reasons.map((reason) => element("li", {}, reason)));
+/** Where the reasons came as `evidence` too, each entity in them is a link. */
+function reasonList({ reasons = [], evidence = [] }) {
+  const part = ({ text, entity }) => (entity === null ? text : link("", { entity }, element("bdi", {}, text)));
+  const items = evidence.length ? evidence.map(({ kind, parts }) => styled("li", kind, parts.map(part))) : reasons.map((reason) => element("li", {}, reason));
+  return items.length > 0 && styled("ul", "reasons", items);
 }
 
-export function suggestionRow(about, named, { confidence = null, reasons } = {}) {
+export function suggestionRow(about, named, { confidence = null, ...why } = {}) {
   return row({
     subject: triple(about, named),
     sureness: confidence !== null && meter(confidence, "confidence", "Confidence"),
     choices: [choice("y", "good", "Accept", "Accepted", { action: "accept", about }), choice("n", "bad", "Reject", "Rejected", { action: "reject", about })],
-    details: reasonList(reasons),
+    details: reasonList(why),
   });
 }
 
-export function factRow(about, named, { doubt, instead, reasons } = {}) {
+export function factRow(about, named, { doubt, instead, ...why } = {}) {
   const withdrawal = { action: "withdraw", about }, better = instead && tripleOf(instead);
   return row({
     subject: triple(about, named),
@@ -88,12 +91,12 @@ export function factRow(about, named, { doubt, instead, reasons } = {}) {
       choice("n", "bad", "Withdraw", "Withdrawn", withdrawal),
       better && choice("r", "bad", "Replace", "Replaced", withdrawal, { action: "accept", about: better }),
     ]),
-    details: [reasonList(reasons), better && styled("div", "instead", styled("span", "muted", "Replace with"), triple(better, named))],
+    details: [reasonList(why), better && styled("div", "instead", styled("span", "muted", "Replace with"), triple(better, named))],
   });
 }
 
 /** `about` is the entity that a merge ends, and then the one that stays. */
-export function pairRow(about, named, { likelihood, reasons } = {}) {
+export function pairRow(about, named, { likelihood, ...why } = {}) {
   const cards = about.map((id) => card(named.get(id), present([id, named.get(id).kind, counted(named.get(id).fact_count, "fact")]).join(" · ")));
   return row({
     subject: styled("div", "pair", cards),
@@ -103,7 +106,7 @@ export function pairRow(about, named, { likelihood, reasons } = {}) {
       choice("y", "good", "Merge into second", "Merged into second", { action: "merge", about }),
       choice("n", "bad", "Not the same", "Not the same", { action: "separate", about }),
     ],
-    details: reasonList(reasons),
+    details: reasonList(why),
   });
 }
 
