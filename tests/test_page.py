@@ -173,6 +173,27 @@ def test_facts_past_the_thousandth_can_be_reached(page, api, monkeypatch):
     assert page.value("scrollY") > 1000
 
 
+def test_an_entity_is_offered_what_suits_it_and_is_worth_a_look(page, api, monkeypatch):
+    def suggestions(entity, relation, end, min_confidence, **_):
+        rows = [Answer(entity, "is_a", kind, 0.0, False, "", "", sure) for kind, sure in likely.items()]
+        is_asked = relation in (None, "is_a") and end != "tail"
+        return [row for row in rows if is_asked and row.confidence >= min_confidence]
+
+    page.open(f"{api.address}/#entity?id=red")
+    assert page.texts("#role option") == ["any relation", "← has_colour"]
+    likely = {"rug": 0.89, "drum": 0.33, "clock": 0.02}
+    monkeypatch.setattr(api.source.edition.predictor, "suggestions", suggestions)
+    page.open(f"{api.address}/#entity?id=item3")
+    assert page.texts(".confidence") == ["89%", "33%"]
+    page.click(".row .good")
+    page.click("#role option", page.texts("#role option").index("has_colour →"))
+    assert "No missing fact is likely enough to be worth a look." in page.texts(".panel p") and not page.now(".row")
+    page.click("#role option", page.texts("#role option").index("is_a →"))
+    page.shows(TAKEN, ["Accepted"])
+    page.open(f"{api.address}/#review?relation=is_a&least=100")
+    assert page.texts(".panel p")[-1].startswith("No missing fact of is_a") and not page.now(".row")
+
+
 def test_every_entity_in_a_reason_is_a_link(page, api, offered):
     page.open(f"{api.address}/{MISSING}")
     queries = [dict(zip(("head", "relation", "tail"), triple, strict=True)) for triple in offered[:20]]

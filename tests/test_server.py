@@ -63,7 +63,7 @@ def assert_same(sent, answers):
     assert answers and len(sent) == len(answers)
     for row, answer in zip(sent, answers, strict=True):
         near = {name: pytest.approx(own, abs=1e-3) for name, own in vars(answer).items() if isinstance(own, float)}
-        assert row == json.loads(json.dumps(vars(answer))) | near
+        assert row == json.loads(json.dumps(answer, default=vars)) | near
 
 
 def picture(colour, size=(8, 8), **options):
@@ -118,7 +118,7 @@ def test_an_entity_has_its_facts_suggestions_and_picture(api, direct):
     assert (group["count"], len(group["others"])) == (6, 2)
     about = api("entity?entity=model+3")
     assert (about["entity"], about["kind"], about["numbers"]) == ("item3", "item", {"price": 3.5})
-    assert [named["name"] for named in api("names?text=DEL+3&top_k=2")] == ["Model 3", "Model 30"]
+    assert [named["name"] for named in api("names?text=MODEL+3&top_k=2")] == ["Model 3", "Model 30"]
     answers = api("suggestions", entity="Model 3", top_k=4)["answers"]
     assert len(answers) == 4 and all(
         "item3" in (a["head"], a["tail"]) and a["reasons"] and not a["known"] for a in answers

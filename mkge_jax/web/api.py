@@ -15,8 +15,6 @@ from mkge_jax.web.guard import as_json
 from mkge_jax.web.hang_ups import EndsOnHangUp
 from mkge_jax.web.lanes import Batcher, Lane
 
-_SUGGESTED_PER_QUERY = 3
-
 Text = Annotated[str, fastapi.Query(max_length=schemas.MAX_LABEL)]
 Count = Annotated[int, fastapi.Query(ge=1, le=1000)]
 Start = Annotated[int, fastapi.Query(ge=0)]
@@ -40,7 +38,7 @@ class Api:
     def __init__(self, source: Source):
         self._source = source
         self._questions, self._lookups = Batcher(room=1024), Lane(room=1024)
-        self._searches, self._slow = Lane(room=16), Lane(room=16)
+        self._searches, self._slow, self._suggesting = Lane(room=16), Lane(room=16), Lane(room=1024)
 
     def router(self) -> fastapi.APIRouter:
         router = fastapi.APIRouter(
@@ -54,6 +52,7 @@ class Api:
         router.post("/search", response_model=schemas.Matches)(self.search)
         router.post("/new_entity", response_model=schemas.Answers)(self.new_entity)
         router.get("/entity")(self.entity)
+        router.get("/open_queries")(self.open_queries)
         router.get("/facts")(self.facts)
         router.post("/entities")(self.entities)
         router.get("/names")(self.names)
@@ -84,16 +83,9 @@ class Api:
         return as_json(answer)
 
     async def suggestions(self, request: schemas.Suggestions) -> Response:
-        """An entity's likeliest new facts with their reasons, from the 3 best at each end of each relation."""
-        edition, entity = self._source.edition, request.entity
-        queries = [Query(entity, relation, None) for relation in edition.model.relations]
-        queries += [Query(None, relation, entity) for relation in edition.model.relations]
-        lists = await self._ask(edition, queries, {"top_k": _SUGGESTED_PER_QUERY})
-        found = [answer for answers in lists for answer in answers]
-        found.sort(key=lambda answer: (-(answer.confidence or 0), -answer.score))
-        best = list(dict.fromkeys(Query(answer.head, answer.relation, answer.tail) for answer in found))
-        explained = await self._ask(edition, best[: request.top_k], {"top_k": 1, "explain": True})
-        return as_json({"answers": [answer for (answer,) in explained]})
+        """An entity's likeliest new facts, by confidence: in one relation, or in all that suit it."""
+        suggest = self._source.edition.predictor.suggestions
+        return as_json({"answers": await self._suggesting.run(suggest, **vars(request))})
 
     async def missing_facts(self, request: schemas.MissingFacts) -> Response:
         """The triples of a relation that the data most likely lacks. On a large graph this takes seconds."""
@@ -116,6 +108,11 @@ class Api:
     async def entity(self, entity: Text, per_relation: Count = 50) -> schemas.EntityFacts:
         """An entity's name, description, numbers and facts."""
         return await self._lookups.run(self._source.edition.directory.entity, entity, per_relation)
+
+    async def open_queries(self, entity: Text) -> list[schemas.Triple]:
+        """The relations that suit an entity, as queries with it at the end where it can stand."""
+        queries = await self._lookups.run(self._source.edition.predictor.open_queries, entity)
+        return [schemas.Triple.model_construct(**query._asdict()) for query in queries]
 
     async def facts(
         self, entity: Text, relation: Text, is_head: bool = True, start: Start = 0, top_k: Count = 50

@@ -8,7 +8,7 @@ import numpy as np
 from mkge_jax.graph.graph import Graph
 from mkge_jax.model.trained import Model
 from mkge_jax.pretrained.choice import READY_MADE
-from mkge_jax.serving import thumbnails
+from mkge_jax.serving import missing, thumbnails
 from mkge_jax.web import schemas
 
 _EXAMPLES, _EXAMPLES_TRIED = 24, 2000
@@ -91,6 +91,7 @@ class Directory:
             kinds=self._kinds,
             attributes=list(model.graph.attributes.names),
             has_confidence=model.calibration is not None,
+            worth_a_look=0 if model.calibration is None else missing.WORTH_A_LOOK,
             has_thumbnails=bool(pictured),
             reads_text="text" in readable or bool(model.captions),
             reads_pictures="image" in readable,

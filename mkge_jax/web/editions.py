@@ -46,6 +46,7 @@ class Edition:
                 self.predictor.predict_many([query] * size, top_k=1)
         other = self.model.entities[-1]
         self.predictor.predict_many([Query(entity, None, other), Query(entity, relation, other)], top_k=1, explain=True)
+        self.predictor.open_queries(entity)
         self.model.entity_labels.search(entity)
 
 

@@ -1,6 +1,6 @@
 """What requests may hold and what responses do, which is also the OpenAPI description."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
@@ -73,7 +73,12 @@ class Questions(_Answering):
 
 class Suggestions(_Request):
     entity: Label
+    relation: Label | None = None
+    end: Literal["head", "tail"] | None = None
+    """Offer only facts that have the entity at this end."""
     top_k: int = Field(10, ge=1, le=MAX_TOP_K)
+    min_confidence: float = Field(0, ge=0, le=1)
+    explain: bool = True
 
 
 class MissingFacts(_Judging):
@@ -153,7 +158,7 @@ class EntityFacts(Named):
 
 
 class Summary(BaseModel):
-    """`edition` counts the models that this server has loaded."""
+    """`edition` counts the models that this server has loaded. The page shows no confidence below `worth_a_look`."""
 
     name: str
     edition: int
@@ -163,6 +168,7 @@ class Summary(BaseModel):
     kinds: list[str]
     attributes: list[str]
     has_confidence: bool
+    worth_a_look: float
     has_thumbnails: bool
     reads_text: bool
     reads_pictures: bool

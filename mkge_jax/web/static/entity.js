@@ -26,16 +26,18 @@ async function facts({ entity, facts, numbers }) {
 }
 
 async function suggestions(entity, own) {
-  const asked = own
-    ? ask("predict", { [own.is_head ? "head" : "tail"]: entity, relation: own.relation, top_k: SUGGESTIONS })
-    : ask("suggestions", { entity, top_k: FIRST_SUGGESTIONS });
-  const { answers } = await asked;
-  if (!answers.length) return note("Nothing is likely enough to be worth a look.");
-  return [await suggestionRows(`suggestions ${own ? role(own) : ""}`, answers, FIRST_SUGGESTIONS), keyHints({ y: "accept", n: "reject" })];
+  const narrowed = own && { relation: own.relation, end: own.is_head ? "head" : "tail" };
+  const { answers } = await ask("suggestions", { entity, ...narrowed, top_k: SUGGESTIONS, min_confidence: model.worth_a_look, explain: false });
+  if (!answers.length) return note("No missing fact is likely enough to be worth a look.");
+  return [
+    await suggestionRows(`suggestions ${own ? role(own) : ""}`, answers, FIRST_SUGGESTIONS),
+    answers.length === SUGGESTIONS && note(`These are the ${SUGGESTIONS} likeliest. Others move up once decisions on these have been applied.`),
+    keyHints({ y: "accept", n: "reject" }),
+  ];
 }
 
-function suggestionPanel({ entity }, chosen) {
-  const roles = model.relations.flatMap((relation) => [true, false].map((is_head) => ({ relation, is_head })));
+async function suggestionPanel({ entity }, chosen) {
+  const roles = (await lookUp("open_queries", { entity })).map(({ head, relation }) => ({ relation, is_head: head !== null }));
   const options = roles.map((own) => new Option(role(own), role(own), false, role(own) === chosen));
   const list = element("div", {}), fill = () => list.replaceChildren(later(suggestions(entity, roles[menu.selectedIndex - 1])));
   const onchange = () => {
@@ -65,5 +67,5 @@ export async function entity({ id = "", role }) {
     note(element("code", {}, about.entity), about.kind && styled("span", "tag", about.kind)),
   );
   const factPanel = styled("section", "panel facts", element("h2", {}, "Facts"), later(facts(about)));
-  return [styled("div", "hero", picture(about), words), styled("div", "columns", factPanel, suggestionPanel(about, role))];
+  return [styled("div", "hero", picture(about), words), styled("div", "columns", factPanel, await suggestionPanel(about, role))];
 }

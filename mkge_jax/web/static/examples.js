@@ -25,6 +25,7 @@ export async function exampleRequests() {
     search: { text, top_k: 3 },
     new_entity: { ...newcomer, relation, top_k: 3 },
     entity: { entity, per_relation: 3 },
+    open_queries: { entity },
     facts: { entity: tail, relation, is_head: false, top_k: 3 },
     entities: { entities: [entity, tail] },
     names: { text, top_k: 3 },

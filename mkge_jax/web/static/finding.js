@@ -7,7 +7,6 @@ import { notify } from "./notices.js";
 import { card, counted, entitle, note, paged, panel } from "./pieces.js";
 
 const CARDS = 12, MORE_CARDS = 48, MATCHES = 96, MAX_PICTURE_MB = 12;
-const COMPARED = { name: "by its name", text: "by its text", image: "by its picture" };
 
 export function home() {
   entitle("");
@@ -27,11 +26,10 @@ export async function nameCards(text) {
   return [note(counted(total, "match", "matches")), await paged({ name: "names", total, first: CARDS, step: MORE_CARDS, className: "cards", load })];
 }
 
-/** Scores are left out, since the order says all that they do. */
 function matchCards({ matches }) {
   async function load(start, count) {
     const page = matches.slice(start, start + count), named = await described(page.map(({ entity }) => entity));
-    return page.map(({ entity, by }) => card(named.get(entity), `Found ${COMPARED[by] ?? `by its ${by}`}`));
+    return page.map(({ entity, by, score }) => card(named.get(entity), `Match ${score.toFixed(2)}, by its ${by === "image" ? "picture" : by}`));
   }
   return paged({ name: "matches", total: matches.length, first: CARDS, className: "cards", load });
 }

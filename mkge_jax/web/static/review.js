@@ -8,8 +8,10 @@ import { address, go, place } from "./navigation.js";
 import { counted, entitle, field, heading, note, number, percent } from "./pieces.js";
 import { choiceIn, isDecided, suggestionRows } from "./rows.js";
 
-const LISTED = 1000, USUAL_LEAST = 50, LOWEST_LEAST = 10;
+const LISTED = 1000, USUAL_LEAST = 50;
 const TABS = { review: "Missing facts", duplicates: "Duplicates", decisions: "Decisions" };
+
+const lowest = () => Math.round(100 * model.worth_a_look);
 
 export function tabs() {
   const tab = ([view, title]) => element("a", { href: address(view), ariaCurrent: view === place()[0] ? "page" : null }, title);
@@ -22,11 +24,12 @@ function acceptShown() {
 }
 
 async function missingFacts(relation, least) {
-  const { answers } = await ask("missing_facts", { relation, top_k: LISTED });
-  const likely = answers.filter(({ confidence }) => confidence === null || 100 * confidence >= least);
+  const { answers } = await ask("missing_facts", { relation, top_k: LISTED, min_confidence: model.worth_a_look });
+  const likely = answers.filter(({ confidence }) => confidence === null || confidence >= least / 100);
   if (!likely.length) {
-    const best = answers[0]?.confidence, advice = 100 * best >= LOWEST_LEAST ? `The likeliest has ${percent(best)}.` : "None is worth a look.";
-    return note(`No missing fact of ${relation} has a confidence of ${least}%. ${advice}`);
+    if (!answers.length) return note(`No missing fact of ${relation} is likely enough to be worth a look.`);
+    const all = element("a", { href: address("review", { relation, least: lowest() }) }, `List the ${counted(answers.length, "less likely one")}.`);
+    return note(`No missing fact of ${relation} has a confidence of ${least}%. The likeliest has ${percent(answers[0].confidence)}. `, all);
   }
   const isCut = likely.length === LISTED;
   return [
@@ -43,9 +46,9 @@ async function missingFacts(relation, least) {
 
 export function missing({ relation, least }) {
   entitle(relation ? `Missing facts of ${relation}` : "Missing facts");
-  least = Math.min(Math.max(Number.isFinite(parseFloat(least)) ? parseFloat(least) : USUAL_LEAST, LOWEST_LEAST), 100);
+  least = Math.min(Math.max(Number.isFinite(parseFloat(least)) ? parseFloat(least) : USUAL_LEAST, lowest()), 100);
   const menu = element("select", { id: "relation" }, model.relations.map((own) => new Option(own, own, false, own === relation)));
-  const limit = element("input", { id: "least", type: "number", min: LOWEST_LEAST, max: 100, step: "any", value: least, required: true });
+  const limit = element("input", { id: "least", type: "number", min: lowest(), max: 100, step: "any", value: least, required: true });
   const onsubmit = (event) => {
     event.preventDefault();
     go(address("review", { relation: menu.value, least: limit.value }));
