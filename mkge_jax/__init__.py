@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # The same names as below, for editors and type checkers.
     from mkge_jax.api import *  # noqa: F403
 
 _NAMES = {
+    "cleaning.doubts": ["Doubt", "audit"],
     "cleaning.twins": ["Duplicate", "duplicates"],
     "config": ["Config"],
     "embedding.interactions": ["Interaction"],

@@ -1,6 +1,7 @@
 """The public names of `mkge_jax`, as imports that a type checker can follow."""
 
 # ruff: noqa: F401
+from mkge_jax.cleaning.doubts import Doubt, audit
 from mkge_jax.cleaning.twins import Duplicate, duplicates
 from mkge_jax.config import Config
 from mkge_jax.embedding.interactions import Interaction

@@ -20,6 +20,7 @@ _MODULES = {
     "fill": "filling",
     "predict": "answering",
     "search": "answering",
+    "audit": "cleaning",
     "duplicates": "cleaning",
     "add": "updating",
     "update": "updating",
@@ -34,13 +35,13 @@ def _is_out_of_memory(error: Exception) -> bool:
 
 def run(arguments: list[str]) -> int:
     """Runs one command and returns its exit status."""
-    if not arguments or {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
-        print(options.help_text(next((word for word in arguments if word in options.COMMANDS), None)))
-        return 0
-    from mkge_jax.cli import parsing, runtime
-
-    runtime.quieten()
     try:
+        if not arguments or {"-h", "--help", "--helpfull", "--helpshort"} & set(arguments):
+            print(options.help_text(next((word for word in arguments if word in options.COMMANDS), None)), flush=True)
+            return 0
+        from mkge_jax.cli import parsing, runtime
+
+        runtime.quieten()
         name, given = parsing.parse(arguments)
         with runtime.prepared(name, given):
             getattr(importlib.import_module(f"mkge_jax.cli.{_MODULES.get(name, 'training')}"), name)(given)

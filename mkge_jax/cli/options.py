@@ -160,6 +160,18 @@ COMMANDS = {
             "Run": [_WORKDIR, _FEATURE_DIR, *_MOVED],
         },
     ),
+    "audit": Command(
+        "list the stated facts and numbers that are likeliest to be wrong, with reasons",
+        "mkge audit --workdir=runs/mine --format=csv > withdrawn.csv",
+        {
+            "Output": [
+                Option("top_k", "the most rows to list (50)", int),
+                Option("relation", "list only this relation, attribute or column"),
+                _FORMAT,
+            ],
+            "Run": [_WORKDIR],
+        },
+    ),
     "duplicates": Command(
         "list pairs of entities that may be one, the likeliest first",
         "mkge duplicates --workdir=runs/mine --format=csv > merged.csv",

@@ -94,6 +94,8 @@ def _print_difference(before: Model, after: Model, workdir: str) -> None:
     if retired := [after.entities[number] for number in np.setdiff1d(after.retired, entity[before.retired])]:
         log.info("With no fact left, and so no longer suggested: %s. `removed.csv` removes an entity.", some(retired))
     left = f"Removed {removed:,} entities with {len(before.known) - len(staying.triples):,} triples. " * bool(removed)
+    if numbers := len(after.graph.withdrawn_numbers) - len(before.graph.withdrawn_numbers):
+        left += f"Withdrew {numbers:,} numbers. "
     if aliases:
         fewer = len(staying.triples) - len(remaining)
         left += f"Merged {len(aliases):,} entities into others, which leaves {fewer:,} triples fewer. "

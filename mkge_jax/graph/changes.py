@@ -7,6 +7,7 @@ import numpy as np
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph import merging, renumbering, triples
+from mkge_jax.graph import numbers as graph_numbers
 from mkge_jax.graph.graph import SPLITS, Attributes, Graph
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.labels import Index
@@ -50,6 +51,7 @@ def merged(graph: Graph, changes: Graph) -> tuple[Graph, np.ndarray]:
     triples of train are withdrawn from every split, and stay on record so that they are not suggested again.
     Entities that the changes remove or merge must be gone already: see `reduced`.
     """
+    graph = graph_numbers.without(graph, changes.withdrawn_numbers)
     entities, entity = _extended(graph.entities, changes.entities)
     relations, relation = _extended(graph.relations, changes.relations)
 

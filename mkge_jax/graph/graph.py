@@ -91,6 +91,14 @@ class ReadyMade:
     digest: str
 
 
+class Number(NamedTuple):
+    """One value of one entity."""
+
+    id: str
+    attribute: str
+    value: float
+
+
 class Merge(NamedTuple):
     """A row of `merged.*`. `where` is its file and line, and `name` the name that `id` had."""
 
@@ -133,6 +141,7 @@ class Graph:
         removed: the name of each entity that an update has removed, by id. In an update, the entities to remove.
         aliases: by id, the entities that have been merged into others. In an update, those that are to be.
         merges: in an update, its rows of `merged.*`, until `resolving.resolved` has made `aliases` of them.
+        withdrawn_numbers: those that updates have taken back. In an update, those that are to be.
     """
 
     entities: Sequence[str]
@@ -153,6 +162,7 @@ class Graph:
     removed: Mapping[str, str] = dataclasses.field(default_factory=dict)
     aliases: Mapping[str, Alias] = dataclasses.field(default_factory=dict)
     merges: Sequence[Merge] = ()
+    withdrawn_numbers: Sequence[Number] = ()
 
     @property
     def triples(self) -> np.ndarray:

@@ -8,7 +8,7 @@ import numpy as np
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph import changes as graph_changes
-from mkge_jax.graph import merging, renumbering, triples
+from mkge_jax.graph import merging, numbers, renumbering, triples
 from mkge_jax.graph.graph import Graph, Merge
 from mkge_jax.graph.labels import Alias, Labels, canonical, plain
 from mkge_jax.progress import log, some
@@ -76,6 +76,7 @@ class _Finder:
 
 def resolved(changes: Graph, graph: Graph) -> Graph:
     """The changes with the graph's ids in place of names. What mentions an entity removed earlier is done already."""
+    changes, withdrawn_numbers = numbers.separated(changes, graph)
     count, places = len(changes.entities), changes.origin.places
     kinds = changes.kinds or [""] * count
     false = np.concatenate([graph_changes.NO_TRIPLES, *changes.false_triples.values()])
@@ -125,6 +126,9 @@ def resolved(changes: Graph, graph: Graph) -> Graph:
         raise UserError(f"{both[0]!r} is removed, and also has new facts or a description. Keep one of the two.")
     staying = [None if leaves else label for label, leaves in zip(entities, is_leaving, strict=True)]
     changes = dataclasses.replace(renumbering.relabelled(changes, staying, relations), removed=leaving)
+    owners = [finder.existing(row.id, places.get(row.id, "In a withdrawn row")) for row in withdrawn_numbers]
+    withdrawn_numbers = [row._replace(id=label) for row, label in zip(withdrawn_numbers, owners, strict=True) if label]
+    changes = dataclasses.replace(changes, withdrawn_numbers=withdrawn_numbers)
     return _with_merges(graph_changes.consistent(changes), graph, finder)
 
 
