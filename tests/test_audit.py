@@ -63,7 +63,7 @@ def test_each_sort_of_wrong_fact_is_at_the_top_and_says_why(found, fact, reason)
 def test_every_fact_is_listed_and_one_of_which_nothing_is_known_is_not_doubtful(model, found):
     values = [row.doubt for row in found.values()]
     assert labelled(model.graph) <= found.keys() and values == sorted(values, reverse=True) and np.median(values) < 0.02
-    assert all(found[fact].doubt < 0.25 and found[fact].instead is None for fact in UNKNOWN)
+    assert all(found[fact].doubt < 0.1 and found[fact].instead is None for fact in UNKNOWN)
 
 
 def test_a_replaced_fact_is_offered_and_nothing_for_a_surplus_one(found):
@@ -95,7 +95,7 @@ def test_no_evidence_tells_whether_a_fact_is_stated():
     for place in range(0, len(facts), 23):
         row, without = facts[place : place + 1], judge.evidence_of(np.delete(facts, place, 0))
         sides = triples.by_role(row, len(graph.relations))[:1]
-        for read in (Peers.quota, Peers.likeness):
+        for read in (Peers.quota, lambda peers, sides: peers.likeness(sides)[:2]):
             np.testing.assert_allclose(read(judge.evidence.peers, sides), read(without.peers, sides), atol=1e-4)
         np.testing.assert_array_equal(*(np.sort(own.peers.votes(sides)[2:]) for own in (judge.evidence, without)))
         np.testing.assert_array_equal(judge.evidence.routes.of(row), without.routes.of(row))

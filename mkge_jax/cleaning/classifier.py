@@ -1,7 +1,7 @@
 """Small networks that tell planted facts from stated ones. Each leaves out one fold of the stated facts."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +14,7 @@ WRONG_SHARE = 0.05
 """The share of wrong facts that is assumed before any evidence."""
 _HIDDEN, _STEPS, _BATCH = 48, 800, 256
 _LEARNING_RATE, _DECAY = 0.01, 0.6
-Weights = dict[str, jax.Array]
+Weights = dict[str, Any]
 
 
 class Examples(NamedTuple):
@@ -25,7 +25,8 @@ class Examples(NamedTuple):
     fold: np.ndarray
 
 
-def _logits(weights: Weights, features: jax.Array, relation: jax.Array) -> jax.Array:
+def _logits(weights: Weights, features: Any, relation: Any) -> Any:
+    """It takes JAX's arrays or NumPy's."""
     hidden = (features @ weights["first"] + weights["first_bias"] + weights["relations"][relation]).clip(0)
     hidden = (hidden @ weights["second"] + weights["second_bias"]).clip(0)
     return hidden @ weights["last"] + features @ weights["linear"] + weights["bias"]

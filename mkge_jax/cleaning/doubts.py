@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from mkge_jax.cleaning import outliers, twins
+from mkge_jax.cleaning.classifier import WRONG_SHARE
 from mkge_jax.cleaning.judging import Judge
 from mkge_jax.cleaning.objections import Objector
 from mkge_jax.errors import require
@@ -18,7 +19,7 @@ from mkge_jax.serving.answers import Limits, Query
 
 _DOUBTFUL, _SOUND = special.logit(0.25), special.logit(0.03)
 """In log odds: a fact for which another is sought, and what that other must stay below."""
-_TURNS = 4
+_TURNS, _RARE = 4, 5
 _LEAST_SHARE = 0.4
 """Of the ranker's probability, for an answer that is offered in place of another."""
 
@@ -59,7 +60,8 @@ def audit(model: Model, top_k: int = 50, relation: str | None = None) -> list[Do
     wanted = labels if relation is None else [labels[Labels("relation", labels).find(relation)]]
 
     judge = Judge(graph, model.text_links, twins.spaces(model))
-    objector, odds = Objector(judge, graph), judge.log_odds(facts)
+    objector = Objector(judge, graph)
+    odds = _log_odds(model, judge, objector)
     far = [
         own
         for own in outliers.of(given, judge.evidence.peers.traits)
@@ -92,6 +94,16 @@ def audit(model: Model, top_k: int = 50, relation: str | None = None) -> list[Do
     return [found[place] for place in best.tolist()]
 
 
+def _log_odds(model: Model, judge: Judge, objector: Objector) -> np.ndarray:
+    """An entity's only fact, or one of a rare relation, is doubted only for a reason that can be given."""
+    facts, index, usual = model.known, model.known_index, special.logit(WRONG_SHARE)
+    odds = judge.log_odds(facts)
+    is_lone = (index.degree[facts[:, ::2]] == 1).any(1) | (index.counts[facts[:, 1]] < _RARE)
+    suspects = np.flatnonzero(is_lone & (odds > usual))
+    odds[suspects[[not clues for clues in objector.clues(facts[suspects])]]] = usual
+    return odds
+
+
 def _alternatives(model: Model, judge: Judge, is_doubtful: np.ndarray, listed: np.ndarray) -> dict[int, np.ndarray]:
     """By the place of a listed fact, one that differs in an end or in direction, and is sound in its place.
 
@@ -111,11 +123,11 @@ def _alternatives(model: Model, judge: Judge, is_doubtful: np.ndarray, listed: n
         query, column = np.nonzero(is_likely & ~is_surplus[batch, None])
         from_candidate = np.stack([candidates[query, column], roles[query], sides[batch[query], 0]], 1)
         query, column = (own[~peers.quota(from_candidate).is_exceeded] for own in (query, column))
-        for_head, place = np.divmod(batch[query], len(places))
-        rows = facts[places[place]]
+        for_head, asked = np.divmod(batch[query], len(places))
+        rows = facts[places[asked]]
         rows[np.arange(len(rows)), 2 - 2 * for_head] = candidates[query, column]
-        parts.append((places[place], rows, np.exp(ranking.log_probability[query, column])))
-    place, rows, share = map(np.concatenate, zip(*parts, strict=True))
+        parts.append((places[asked], rows, np.exp(ranking.log_probability[query, column])))
+    place, rows, share = (np.concatenate(own) for own in zip(*parts, strict=True))
     odds, turns = np.zeros(len(rows)), _turns(facts, is_doubtful, model.known_index.degree)
     for own in triples.groups(turns[place]):
         odds[own] = judge.log_odds(rows[own], judge.evidence_of(facts[turns != turns[place[own[0]]]]))

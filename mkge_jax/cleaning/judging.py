@@ -16,8 +16,6 @@ from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
 
 _PLANTED, _MOST_ROUNDS = 25_000, 80
-_FEWEST_FACTS = 5
-"""Of a relation with fewer, nothing is known that could make one doubtful."""
 _SAMPLED_PER_RELATION, _AT_ONCE, _WIDTH = 400, 8192, 96
 
 
@@ -101,8 +99,7 @@ class Judge:
                 result[part] = self._classifier.log_odds(self._examples(evidence or self.evidence, rows[part]))
 
         parallel.each(judge, range(0, len(rows), _AT_ONCE))
-        is_rare = self.evidence.peers.facts.counts[rows[:, 1]] < _FEWEST_FACTS
-        return np.where(is_rare, np.minimum(result, special.logit(WRONG_SHARE)), result)
+        return result
 
 
 def _reduced(inputs: Inputs) -> Inputs:

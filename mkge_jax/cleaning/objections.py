@@ -1,6 +1,5 @@
 """What speaks against a stated fact or number, in words and with counts."""
 
-import collections
 from collections.abc import Iterator
 
 import numpy as np
@@ -13,7 +12,7 @@ from mkge_jax.explaining.reason import Clue, Count, Phrase, Reason
 from mkge_jax.graph import triples
 from mkge_jax.graph.graph import Graph
 
-_MOST, _FEWEST_CASES = 3, 3
+_MOST, _FEWEST_CASES, _AT_ONCE = 3, 3, 8192
 _RARE, _USUAL = 0.15, 0.5
 """The shares of other facts that must have some support for its lack to be told: with many cases, and with few."""
 _NOTHING = Clue("none", ["Nothing in particular speaks against it."])
@@ -32,12 +31,19 @@ class Objector:
         self._judge, self._graph, self._wording = judge, graph, wording.Wording(graph)
         self._peers, self._facts = judge.evidence.peers, judge.evidence.peers.facts
 
+    def clues(self, rows: np.ndarray) -> list[list[Clue]]:
+        """All that speaks against each triple."""
+        clues: list[list[Clue]] = [[] for _ in rows]
+        for start in range(0, len(rows), _AT_ONCE):
+            part = rows[start : start + _AT_ONCE]
+            sides = triples.by_role(part, self._facts.relations)
+            for place, clue in (*self._quotas(sides), *self._votes(sides), *self._routes(part)):
+                clues[start + place % len(part)].append(clue)
+        return clues
+
     def to_facts(self, rows: np.ndarray, is_doubtful: np.ndarray) -> list[tuple[Reason, ...]]:
         """One to three reasons for each triple, the strongest first."""
-        clues, sides = collections.defaultdict(list), triples.by_role(rows, self._facts.relations)
-        for place, clue in (*self._quotas(sides), *self._votes(sides), *self._routes(rows)):
-            clues[place % len(rows)].append(clue)
-        reasons = []
+        clues, reasons = self.clues(rows), []
         for place, ends in enumerate(rows[:, ::2].tolist()):
             chosen = sorted(clues[place], key=lambda clue: -clue.strength)[:_MOST]
             reasons.append(self._worded(chosen or [_UNSUPPORTED if is_doubtful[place] else _NOTHING], ends))
@@ -96,7 +102,11 @@ class Objector:
         best = order[triples.run_starts(side[order])]
         for vote in best[strength[best] > 0].tolist():
             anchor, role, answer = sides[side[vote]].tolist()
-            count = Count(*(int(own[vote]) for own in ((cases, others) if is_misfit[vote] else (hits, cases))))
+            count = (
+                Count(int(cases[vote]), int(others[vote]))
+                if is_misfit[vote]
+                else Count(int(hits[vote]), int(cases[vote]))
+            )
             phrase = [anchor, " is like ", f"{count.cases:,} ", *self._bearers(int(trait[vote]))]
             if is_misfit[vote]:
                 end = "head" if role < facts.relations else "tail"

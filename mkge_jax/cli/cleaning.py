@@ -1,6 +1,7 @@
 """`audit` and `duplicates`."""
 
 import dataclasses
+from typing import Any
 
 from mkge_jax.cli import answering
 from mkge_jax.cli.parsing import Given
@@ -24,6 +25,7 @@ def audit(given: Given) -> None:
         )
 
     fields = ["head", "relation", "tail", "doubt"]
+    rows: list[dict[str, Any]]
     if style == "table":
         rows = [vars(row) | {"head": shown(row.head), "tail": _named(row.tail, row.tail_name)} for row in found]
         for row in (row for row in rows if row["instead"]):
