@@ -52,8 +52,11 @@ def explain(
 
 def _chosen(sources: Sources, head: int, relation: int, tail: int) -> list[Clue]:
     sides = sources.sides(head, relation, tail)
-    clues = [clue for find in _FROM_THE_HEAD for clue in find(sources, sides[0])]
-    clues += [clue for find in _FROM_EACH_END for side in sides for clue in find(sources, side)]
+    if head == tail:
+        clues = list(peers.loops(sources, sides[0]))
+    else:
+        clues = [clue for find in _FROM_THE_HEAD for clue in find(sources, sides[0])]
+        clues += [clue for find in _FROM_EACH_END for side in sides for clue in find(sources, side)]
     doubts = [clue for side in sides for clue in peers.against(sources, side)]
     doubts = sorted(doubts, key=lambda clue: -clue.strength)[:1]
     if any(map(_is_strong, clues)):
@@ -69,7 +72,10 @@ def _is_strong(clue: Clue) -> bool:
 
 
 def _varied(clues: list[Clue], most: int) -> list[Clue]:
-    """The strongest, less those that repeat another, and with a bias towards a new kind."""
+    """The strongest, less those that repeat another, and with a bias towards a new kind.
+
+    A single hit is told only where there is nothing better.
+    """
     chosen: list[Clue] = []
 
     def worth(clue: Clue) -> tuple[bool, float]:
@@ -77,7 +83,7 @@ def _varied(clues: list[Clue], most: int) -> list[Clue]:
 
     while clues and len(chosen) < most:
         chosen.append(max(clues, key=worth))
-        clues = [clue for clue in clues if not clue.rests_on & chosen[-1].rests_on]
+        clues = [clue for clue in clues if clue.count.hits > 1 and not clue.rests_on & chosen[-1].rests_on]
     return chosen
 
 

@@ -27,7 +27,7 @@ class Nearest:
 
     def _have_vectors(self, space: str, kind: int) -> np.ndarray:
         table = self.spaces[space]
-        present = _by_row(table, lambda values: values.any(1))
+        present = _by_row(table, lambda values: np.asarray(values.any(1)))
         return present & (self._kind == kind) if kind else present
 
     def _to(self, space: str, entity: int, kind: int) -> np.ndarray:

@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from mkge_jax.explaining import peers
-from mkge_jax.explaining.reason import Clue, Count
+from mkge_jax.explaining.reason import Clue, Count, Phrase
 from mkge_jax.explaining.sources import Side, Sources
 from mkge_jax.explaining.wording import number
 
 _ATTRIBUTES_TRIED, _NEAREST, _FACTS_COUNTED, _LEAST_FACTS = 8, 10, 2**15, 8
-_LEAST_LIFT, _MOST_STRENGTH = 2, 0.15
+_LEAST_LIFT, _MOST_STRENGTH = 2, 0.08
 
 
 def by_range(sources: Sources, side: Side) -> Iterator[Clue]:
@@ -28,7 +27,7 @@ def by_range(sources: Sources, side: Side) -> Iterator[Clue]:
         gaps = np.abs(values[others] - values[anchor])
         group = others[gaps <= np.partition(gaps, _NEAREST - 1)[_NEAREST - 1]]
         count = Count(int(sources.have_answer(group, side).sum()), len(group))
-        if count.hits > 1 and peers.beats_usual(sources, side, count):
+        if count.hits > 1 and sources.beats_usual(side, count):
             low, high = number(values[group].min()), number(values[group].max())
             span = low if low == high else f"from {low} to {high}"
             having = f"{count.hits:,} of the {count.cases:,} other {sources.plural(kind)} with {name} {span}"
@@ -70,5 +69,6 @@ def by_difference(sources: Sources, side: Side) -> Iterator[Clue]:
             of_tail = f" has {sources.attributes[pair[1]]} {number(of_tails[tail])}, "
             difference = f"a difference of {number(of_tails[tail] - of_heads[head])}. "
             usual = f"It is from {number(low)} to {number(high)} in {hits:,} of {facts} facts with both numbers, "
-            phrase = [head, of_head, tail, of_tail, difference, usual, f"and in {by_chance:,} of as many random pairs."]
+            chance = f"and in {by_chance:,} of as many random pairs."
+            phrase: Phrase = [head, of_head, tail, of_tail, difference, usual, chance]
             yield Clue("numbers", phrase, count, _MOST_STRENGTH * (1 - by_chance / hits), frozenset(["difference"]))

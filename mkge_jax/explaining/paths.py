@@ -20,14 +20,13 @@ _Chain = tuple[int, ...]
 def clues(sources: Sources, side: Side) -> Iterator[Clue]:
     """`side` is the head's."""
     head, relation, tail = side
-    if head == tail:
-        return
     paths = _direct(sources, side) | _of_two_steps(sources, side) | _of_three_steps(sources, side)
     for chain, visited in paths.items():
         count = sources.links.count(relation, chain, int(sources.kind[head]), int(sources.kind[tail]))
         count = count if count.sampled else count._replace(cases=count.cases - 1)
         strength = count.least_share(1 if len(chain) == 1 else len(paths)) * _DISCOUNTS[len(chain)]
-        if strength > _LEAST_STRENGTHS[len(chain)]:
+        is_telling = chain[-1] != relation or sources.beats_usual(side, count)  # Any path may end in a common answer.
+        if is_telling and strength > _LEAST_STRENGTHS[len(chain)]:
             kind = "path" if len(chain) > 1 else "link" if chain[0] < sources.facts.roles else "mention"
             rests_on: set[Hashable] = {*visited[1:-1]} or {DIRECT if kind == "link" else BY_TEXT}
             counted = sources.wording.such_pairs(head, tail, count, _outcome(sources, relation, chain))
@@ -58,7 +57,7 @@ def _of_two_steps(sources: Sources, side: Side) -> dict[_Chain, _Chain]:
 
 
 def _of_three_steps(sources: Sources, side: Side) -> dict[_Chain, _Chain]:
-    """Those of the best mined rules, if they are made of facts alone."""
+    """Those of the best mined rules, if they are made of facts that all point the same way."""
     paths: dict[_Chain, _Chain] = {}
     if not sources.walker or not sources.path_rules:
         return paths
@@ -67,7 +66,8 @@ def _of_three_steps(sources: Sources, side: Side) -> dict[_Chain, _Chain]:
         for row in rows[np.argsort(-walked.confidence[rows], kind="stable")]:
             chain = tuple(sources.path_rules.spelled(int(walked.body[row]))[1:])
             visited = tuple(int(entities[row]) for entities in walked.visited)
-            is_wanted = len(paths) < _LONG_CHAINS_TRIED and chain not in paths and max(chain) < sources.facts.roles
+            is_straight = {link_type // sources.facts.relations for link_type in chain} in ({0}, {1})
+            is_wanted = is_straight and len(paths) < _LONG_CHAINS_TRIED and chain not in paths
             if is_wanted and _is_plain(sources, chain, visited):
                 paths[chain] = visited
     return paths

@@ -17,7 +17,7 @@ _SELDOM, _LEAST_CASES = 0.1, 5
 
 def by_one_fact(sources: Sources, side: Side) -> Iterator[Clue]:
     """The others that have one of the anchor's facts, and how many of them have the answer."""
-    facts, (anchor, role, answer), peers = sources.facts, side, sources.peers(side)
+    facts, (anchor, _, answer), peers = sources.facts, side, sources.peers(side)
     roles, others = links.some_facts(facts, anchor)
     if not len(peers) or not len(roles):
         return
@@ -30,20 +30,25 @@ def by_one_fact(sources: Sources, side: Side) -> Iterator[Clue]:
         hits = np.bincount(fact[sources.have_answer(member, side)], minlength=len(roles))
         cases = np.bincount(fact, minlength=len(roles))
     counts = map(Count, hits.tolist(), cases.tolist(), (cases < members.count - 1).tolist())
-    telling = [
-        (row, count) for row, count in enumerate(counts) if count.cases > 1 and beats_usual(sources, side, count)
-    ]
+    telling = [(row, count) for row, count in enumerate(counts) if count.cases > 1 and sources.beats_usual(side, count)]
     for row, count in sorted(telling, key=lambda pair: -pair[1].least_share(len(roles)))[:_FACTS_TOLD]:
-        other, size = int(others[row]), int(members.count[row]) - 1
-        having = f"{count.hits:,} of those {size:,}"
-        if count.sampled:
-            having = f"{count.hits:,} of a sample of {count.cases:,} of those"
-        elif count.hits == size:
-            having = "both of those" if size == 2 else f"all {size:,} of those"
-        shared = sources.wording.fact([anchor, f" and {size:,} others"], roles[row], [other])
-        phrase = [*shared, ". ", *wording.capitalised(sources.wording.fact([having], role, [answer])), "."]
+        link, other = int(roles[row]), int(others[row])
+        phrase = _shared_fact(sources, side, link, other, int(members.count[row]) - 1, count)
         rests_on: Hashable = DIRECT if other == answer else other
         yield Clue("shared_fact", phrase, count, count.least_share(len(roles)), frozenset([rests_on]))
+
+
+def _shared_fact(sources: Sources, side: Side, role: int, other: int, sharers: int, count: Count) -> Phrase:
+    """The anchor has `other` in this role, and so do as many `sharers`."""
+    fact, cases = sources.wording.fact, f"a sample of {count.cases:,} of " if count.sampled else ""
+    if role == side.role >= sources.facts.relations:  # Two heads have tails in common.
+        theirs = f" shares {count.hits:,} of {cases}the {sharers:,} other {sources.wording.relation(role)} facts of "
+        return [*fact([side.anchor], role, [other]), ". ", side.answer, theirs, other, "."]
+    having = f"{count.hits:,} of {cases}those {sharers:,}"
+    if count.hits == sharers:
+        having = "both of those" if sharers == 2 else f"all {sharers:,} of those"
+    shared = fact([side.anchor, f" and {sharers:,} others"], role, [other])
+    return [*shared, ". ", *wording.capitalised(fact([having], side.role, [side.answer])), "."]
 
 
 def by_many_facts(sources: Sources, side: Side) -> Iterator[Clue]:
@@ -59,7 +64,7 @@ def by_many_facts(sources: Sources, side: Side) -> Iterator[Clue]:
     member, shared = member[first], np.diff(first, append=len(member))
     least = max(int(np.sort(shared)[-_SHARERS:].min(initial=len(roles))), 2)
     closest = member[triples.top(np.where(shared >= least, shared, -np.inf), len(member) + 1)]
-    cases = ["entities that share ", f"{least:,} or more facts with ", side.anchor]
+    cases: Phrase = ["entities that share ", f"{least:,} or more facts with ", side.anchor]
     yield from named(sources, side, "shared_facts", closest, cases, sampled=bool(sampled))
 
 
@@ -69,16 +74,10 @@ def named(
     """The clue that names the members of a group which have the answer, if enough do. `cases` describes the group."""
     hits = group[sources.have_answer(group, side)].tolist()
     count = Count(len(hits), len(group), sampled)
-    if len(group) > 1 and beats_usual(sources, side, count):
+    if len(group) > 1 and sources.beats_usual(side, count):
         fact = sources.wording.fact(wording.listed(hits), side.role, [side.answer])
         phrase = [*fact, ". ", *wording.among(hits, count), *cases, "."]
         yield Clue(kind, phrase, count, count.least_share(), frozenset([frozenset(hits)]))
-
-
-def beats_usual(sources: Sources, side: Side, count: Count) -> bool:
-    """An answer that nearly all have says nothing about a group that has it too."""
-    usual = sources.usual_share(side)
-    return count.hits > count.cases * min(1.25 * usual, (1 + usual) / 2)
 
 
 def common(sources: Sources, side: Side) -> Iterator[Clue]:
@@ -87,10 +86,19 @@ def common(sources: Sources, side: Side) -> Iterator[Clue]:
     if hits > max(_LEAST_COMMON * holders, 1):
         count, relation = Count(hits, int(sources.facts.counts[side.role])), sources.wording.relation(side.role)
         way = "lead to" if side.role < sources.facts.relations else "start from"
-        phrase = [f"{hits:,} of all {count.cases:,} {relation} facts {way} ", side.answer, "."]
+        phrase: Phrase = [f"{hits:,} of all {count.cases:,} {relation} facts {way} ", side.answer, "."]
         yield Clue(
             "common", phrase, count, _COMMON_DISCOUNT * Count(hits, holders).least_share(), frozenset(["common"])
         )
+
+
+def loops(sources: Sources, side: Side) -> Iterator[Clue]:
+    """For a triple that links an entity to itself. `side` is the head's."""
+    heads = sources.facts.anchor[sources.queries(side.role)]
+    if hits := int(sources.facts.contains(heads, np.array(side.role), heads).sum()):
+        count, relation = Count(hits, int(sources.facts.counts[side.role])), sources.wording.relation(side.role)
+        phrase = [f"In {hits:,} of all {count.cases:,} {relation} facts, an entity is linked to itself."]
+        yield Clue("common", phrase, count, count.least_share(), frozenset(["common"]))
 
 
 def against(sources: Sources, side: Side) -> Iterator[Clue]:

@@ -20,7 +20,8 @@ def by_similar(sources: Sources, side: Side) -> Iterator[Clue]:
     if len(sources.peers(side)):
         kind = sources.kind_for(side)
         for space in filter(_is_plain, sources.nearest.spaces):
-            cases = [f"{sources.plural(kind)} most similar to ", side.anchor, _by(sources, space, side.anchor)]
+            by = _by(sources, space, side.anchor)
+            cases: Phrase = [f"{sources.plural(kind)} most similar to ", side.anchor, by]
             yield from peers.named(sources, side, "similar", sources.nearest.to(space, side.anchor, kind), cases)
 
 

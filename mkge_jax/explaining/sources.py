@@ -9,6 +9,7 @@ import numpy as np
 from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.explaining.links import Links
 from mkge_jax.explaining.nearest import Nearest
+from mkge_jax.explaining.reason import Count
 from mkge_jax.explaining.wording import Wording
 from mkge_jax.graph.graph import Graph
 from mkge_jax.reranking.index import Index
@@ -61,9 +62,10 @@ class Sources:
     def have_answer(self, entities: np.ndarray, side: Side) -> np.ndarray:
         return self.facts.contains(entities, np.array(side.role), np.array(side.answer))
 
-    def usual_share(self, side: Side) -> float:
-        """Of the entities with any answer in the role, the share with this one. A clue has to do better."""
-        return len(self.peers(side)) / max(int(self.facts.holders[side.role]), 1)
+    def beats_usual(self, side: Side, count: Count) -> bool:
+        """Whether the hits are clearly more than usual for this answer. One that nearly all have proves nothing."""
+        usual = len(self.peers(side)) / max(int(self.facts.holders[side.role]), 1)
+        return count.hits > count.cases * min(1.25 * usual, (1 + usual) / 2)
 
     def plural(self, kind: int) -> str:
         return self.wording.plural(self._kinds[kind])

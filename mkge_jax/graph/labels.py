@@ -166,7 +166,7 @@ class Labels:
         for word in wanted.split():
             rows = [row for row in rows if word in names[row]]
         place = np.array([names[row].find(f" {wanted}") for row in rows], int)
-        order = np.lexsort(([len(names[row]) for row in rows], place, place < 0))
+        order = np.lexsort((np.array([len(names[row]) for row in rows], int), place, place < 0))
         return list(dict.fromkeys([*self.spelled_like(text), *numbers[np.array(rows, int)[order]].tolist()]))
 
     def find(self, text: str) -> int:
