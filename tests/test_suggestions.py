@@ -79,6 +79,7 @@ def test_of_two_namesakes_the_one_that_suits_the_relation_is_taken(predictor):
         ("t shirt", "bcd"),
         ("tshirt", "bd"),
         ("shirt", "bcd"),
+        ("hirt", "bcd"),
         ("lodz", "e"),
         ("c++", "f"),
         ("womans", "g"),
@@ -90,6 +91,10 @@ def test_name_search_ignores_accents_and_punctuation(text, found):
     names = ["Crème brûlée", "T-shirt", "Red T-shirt", "Sweatshirt", "Łódź", "C++", "Woman’s hat"]
     labels = Labels("entity", list("abcdefg"), names, aliases={"old": Alias("b", "Tee")})
     assert "".join("abcdefg"[number] for number in labels.search(text)) == found
+
+
+def test_a_name_that_holds_the_text_in_one_piece_comes_first():
+    assert Labels("entity", list("abc"), ["Model 13", "Model 300", "Big Del 3"]).search("del 3") == [2, 1, 0]
 
 
 def test_name_search_gives_all_and_identifies_nothing_loosely(predictor):

@@ -159,14 +159,15 @@ class Labels:
     def search(self, text: str) -> list[int]:
         """Those `spelled_like` the text, and then all whose names hold each of its words.
 
-        Of these, names in which the text begins a word come first, and then the earliest and the shortest.
+        Of these, names that hold the text in one piece come first, best at the start of a word, early, and short.
         """
         (numbers, names), wanted = self._searched, bare(text)
         rows: Sequence[int] = range(len(names)) if wanted else []
         for word in wanted.split():
             rows = [row for row in rows if word in names[row]]
-        place = np.array([names[row].find(f" {wanted}") for row in rows], int)
-        order = np.lexsort((np.array([len(names[row]) for row in rows], int), place, place < 0))
+        held = [names[row] for row in rows]
+        at_word, anywhere = (np.array([name.find(piece) for name in held], int) for piece in (f" {wanted}", wanted))
+        order = np.lexsort((np.array([*map(len, held)], int), at_word, anywhere < 0, at_word < 0))
         return list(dict.fromkeys([*self.spelled_like(text), *numbers[np.array(rows, int)[order]].tolist()]))
 
     def find(self, text: str) -> int:
