@@ -79,7 +79,7 @@ def test_of_two_namesakes_the_one_that_suits_the_relation_is_taken(predictor):
         ("t shirt", "bcd"),
         ("tshirt", "bd"),
         ("shirt", "bcd"),
-        ("hirt", "bcd"),
+        ("hirt", "bdc"),
         ("lodz", "e"),
         ("c++", "f"),
         ("womans", "g"),
