@@ -15,9 +15,10 @@ import pytest
 from live_server import AWKWARD, RELATION
 
 import mkge_jax
+from mkge_jax.cleaning.doubts import Doubt
 from mkge_jax.cleaning.twins import Duplicate
 from mkge_jax.serving import predictor
-from mkge_jax.serving.answers import Answer
+from mkge_jax.serving.answers import Answer, Query
 from mkge_jax.web import browsing, review
 from mkge_jax.web.findings import Findings
 
@@ -240,6 +241,23 @@ def test_all_decisions_are_listed_and_can_be_undone_in_any_tab(page, api, offere
     page.shows(TAKEN, ["Rejected", *["Accepted"] * 38])
 
 
+def test_doubtful_facts_and_numbers_are_kept_withdrawn_or_replaced(page, api, monkeypatch):
+    facts = [("item0", "is_a", "chair"), ("item1", "is_a", "chair"), ("item3", "price", "3.5")]
+    better = [Query("item0", "is_a", "rug"), None, Query("item3", "price", "35")]
+    found = [Doubt(*fact, "", "", 0.8, own, ("It is odd.",), ()) for fact, own in zip(facts, better, strict=True)]
+    monkeypatch.setattr(api.source.edition, "doubts", Findings(lambda: found))
+    page.open(f"{api.address}/#doubts", 360)
+    assert rows(page) == facts and page.texts(".value") == ["3.5", "35"] and page.fits()
+    page.press("jrnrkky")
+    page.shows(TAKEN, ["Kept", "Withdrawn", "Replaced"])
+    assert api.decided() == [("withdraw", facts[1]), ("withdraw", facts[2]), ("accept", better[2]), ("keep", facts[0])]
+    page.click("#relation option", page.texts("#relation option").index("price (1)"))
+    page.follow(page.driver.refresh)
+    assert rows(page) == facts[2:]
+    page.follow(page.all("#decided")[0])
+    assert rows(page) == [better[2], facts[2], facts[1], facts[0]]
+
+
 def test_duplicates_are_worked_out_once_and_reviewed(page, api, monkeypatch):
     def find():
         calls.append(release.wait(200))
@@ -247,13 +265,14 @@ def test_duplicates_are_worked_out_once_and_reviewed(page, api, monkeypatch):
 
     release, calls = threading.Event(), []
     monkeypatch.setattr(api.source.edition, "duplicates", Findings(find))
-    page.open(f"{api.address}/#duplicates", 360)
+    page.open(f"{api.address}/#duplicates")
     page.wait(lambda: "Working this out" in page.value("document.body.textContent"))
     assert api("duplicates")["rows"] is None and api("predict", head="item3", relation="is_a")["answers"]
     release.set()
     assert page.texts(".reasons li") == ["They look <b>alike</b>."] * 3 and page.fits()
     page.press("jyrn")
     page.shows(TAKEN, taken := ["Merged into second", "Merged into first", "Not the same"])
+    assert all(page.all(".verdict button", "own.scrollWidth <= own.clientWidth")) and page.fits()
     merges = [("merge", ("item0", "item9")), ("merge", ("item10", "item1"))]
     assert api.decided() == [*merges, ("separate", ("item2", "item11"))]
     page.follow(page.driver.refresh)
@@ -302,7 +321,7 @@ def test_a_stopped_server_and_another_model_on_its_port_get_no_decision(page, co
         page.click(".row .good")
         page.shows("#decided", ["1 to apply"])
     page.click(".row .good", 1)
-    page.says("Your last decision was not saved. The server does not answer.")
+    page.says("A decision was not saved. The server does not answer.")
     assert page.texts(TAKEN) == ["Accepted"]
     page.follow(page.all(".row .chip")[0])
     assert page.texts(".error") == ["The server does not answer. It may have been stopped."]

@@ -89,6 +89,8 @@ def test_decisions_are_saved_replaced_undone_and_downloaded(api):
         ("withdraw", FALSE, "the graph lacks"),
         ("accept", ("nobody", "is_a", "lamp"), "not in the graph"),
         ("accept", ("item0", "likes", "lamp"), "not in the graph"),
+        ("accept", ("item0", "price", "cheap"), "not in the graph"),
+        ("withdraw", ("item0", "price", "7"), "the graph lacks"),
         ("accept", PAIR, "two entities"),
         ("merge", ("item1", "item1"), "the same entity"),
     ],
@@ -133,6 +135,15 @@ def test_update_takes_a_download_with_merges_and_later_decisions_follow_the_new_
     assert listed(tmp_path, merged) == [("accept", ("item2", "is_a", "drum")), ("separate", ("item2", "item3"))]
     stored.change(merged, [], [("item2", "is_a", "drum"), ("item3", "item2")])
     assert listed(tmp_path, merged) == []
+
+
+def test_a_number_is_replaced_like_a_fact(model, tmp_path):
+    stored, path, kept = review.ReviewFile(tmp_path), tmp_path / "review.zip", ("keep", ("item4", "price", "4.5"))
+    stored.change(model, made(("withdraw", ("item3", "price", "3.5")), ("accept", ("item3", "price", "35")), kept), [])
+    path.write_bytes(decisions.archive(stored.read(model).decisions))
+    updated = mkge_jax.update(model, path)
+    assert updated.graph.attributes.by_entity()[model.entities.index("item3")] == {"price": 35}
+    assert updated.relations == model.relations and listed(tmp_path, updated) == [kept]
 
 
 def test_another_graph_with_the_same_ids_gets_no_decisions_and_loses_none(model, tmp_path):
@@ -183,6 +194,8 @@ def found(api, route):
 
 def test_the_lists_are_those_of_the_commands(api, model):
     assert found(api, "duplicates") == json.loads(json.dumps(mkge_jax.duplicates(model, 1000), default=vars))
+    doubtful = [row for row in mkge_jax.audit(model, 1000) if row.doubt >= 0.25]
+    assert found(api, "audit") == json.loads(json.dumps(doubtful, default=vars))
 
 
 def test_a_list_that_fails_says_so_and_is_tried_again(api, monkeypatch):

@@ -121,8 +121,8 @@ class Api:
         directory = self._source.edition.directory
         return await self._lookups.run(directory.facts, entity, relation, is_head, slice(start, start + top_k))
 
-    async def entities(self, request: schemas.Entities) -> list[schemas.Named]:
-        """The name, description and kind of each of some entities."""
+    async def entities(self, request: schemas.Entities) -> list[schemas.Named | None]:
+        """For each of some ids, the entity's name, description and kind, or null if there is none."""
         return await self._lookups.run(self._source.edition.directory.entities, request.entities)
 
     async def names(self, response: Response, text: Text, top_k: Count = 10, start: Start = 0) -> list[schemas.Named]:

@@ -43,8 +43,9 @@ class Directory:
             qualifier=self._qualifiers.get(entity, ""),
         )
 
-    def entities(self, labels: Iterable[str]) -> list[schemas.Named]:
-        return [self._named(self._model.entity_labels.find(label)) for label in labels]
+    def entities(self, labels: Iterable[str]) -> list[schemas.Named | None]:
+        known = self._model.entity_labels
+        return [self._named(known.index(label)) if label in known else None for label in labels]
 
     def names(self, text: str, shown: slice) -> tuple[list[schemas.Named], int]:
         """Some of the entities whose names hold a text, and how many there are."""

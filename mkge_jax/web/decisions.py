@@ -2,6 +2,7 @@
 
 import io
 import json
+import math
 import zipfile
 from collections.abc import Iterable, Sequence
 from typing import Annotated, Literal, NamedTuple
@@ -10,11 +11,13 @@ import numpy as np
 from pydantic import Field
 
 from mkge_jax.errors import UserError
+from mkge_jax.graph.graph import Graph
 from mkge_jax.model.trained import Model
 
 Action = Literal["accept", "reject", "keep", "withdraw", "merge", "separate"]
 About = Annotated[tuple[str, ...], Field(min_length=2, max_length=3)]
-"""The ids of a triple, or of two entities: the one that a merge would end, and then the one that would stay."""
+"""The ids of a triple, or of two entities: the one that a merge would end, and then the one that would stay.
+A number is a triple of an entity, an attribute and the value as text."""
 
 OPEN, FACT, WITHDRAWN, TWO, ONE, ABSENT = (
     "a triple that the graph lacks",
@@ -43,20 +46,36 @@ def key(about: About) -> About:
     return about if len(about) == 3 else tuple(sorted(about))
 
 
+def _number_state(graph: Graph, entity: int, attribute: str, text: str) -> str:
+    try:
+        value = float(text)
+    except ValueError:
+        return ABSENT
+    given, owner = graph.attributes, (graph.entities[entity], attribute)
+    stated = given.value[(given.entity == entity) & (given.attribute == given.names.index(attribute))]
+    withdrawn = [own.value for own in graph.withdrawn_numbers if own[:2] == owner]
+    for state, values in ((FACT, stated), (WITHDRAWN, withdrawn)):
+        if any(math.isclose(value, own) for own in values):
+            return state
+    return OPEN if math.isfinite(value) else ABSENT
+
+
 def looked_up(model: Model, subjects: Sequence[About]) -> list[tuple[About, str]]:
     """Each with today's ids, which a merge may have changed, and with what it is in the model's graph."""
     entities, relations = model.entity_labels, model.relation_labels
     found, places, rows = [(about, ABSENT) for about in subjects], [], []
     for place, about in enumerate(subjects):
-        if about[0] not in entities or about[-1] not in entities:
+        if about[0] not in entities:
             continue
-        first, last = entities.index(about[0]), entities.index(about[-1])
-        found[place] = (model.entities[first], *about[1:-1], model.entities[last]), ABSENT
-        if len(about) == 2:
-            found[place] = found[place][0], ONE if first == last else TWO
-        elif about[1] in relations:
-            places.append(place)
-            rows.append((first, relations.index(about[1]), last))
+        first = entities.index(about[0])
+        if about[-1] in entities and (len(about) == 2 or about[1] in relations):
+            last = entities.index(about[-1])
+            found[place] = (model.entities[first], *about[1:-1], model.entities[last]), ONE if first == last else TWO
+            if len(about) == 3:  # Its state is looked up below, with those of all triples.
+                places.append(place)
+                rows.append((first, relations.index(about[1]), last))
+        elif len(about) == 3 and about[1] in model.graph.attributes.names:
+            found[place] = (model.entities[first], *about[1:]), _number_state(model.graph, first, *about[1:])
     columns = np.array(rows, np.int32).reshape(-1, 3).T
     is_fact, is_withdrawn = model.known_index.contains(*columns), model.denied.contains(*columns)
     for place, fact, withdrawn in zip(places, is_fact.tolist(), is_withdrawn.tolist(), strict=True):

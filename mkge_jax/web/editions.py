@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable
 
 from mkge_jax import files
-from mkge_jax.cleaning import twins
+from mkge_jax.cleaning import doubts, twins
 from mkge_jax.errors import UserError
 from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
@@ -18,6 +18,8 @@ from mkge_jax.web.browsing import Directory
 from mkge_jax.web.findings import MAX_ROWS, Findings
 
 log = logging.getLogger("mkge_jax.web")
+
+_LEAST_DOUBT = 0.25
 
 Stamp = tuple[int, ...] | None
 
@@ -35,6 +37,7 @@ class Edition:
         self.graph = hashlib.sha256(content).hexdigest()[:16]
         self.predictor = Predictor(model)
         self.directory = Directory(model)
+        self.doubts = Findings(lambda: [row for row in doubts.audit(model, MAX_ROWS) if row.doubt >= _LEAST_DOUBT])
         self.duplicates = Findings(lambda: twins.duplicates(model, MAX_ROWS))
         self._warm_up()
 

@@ -1,6 +1,7 @@
 """The routes of a review. Their docstrings are shown on the OpenAPI page."""
 
 import hashlib
+import operator
 import re
 from collections.abc import Callable, Sequence
 
@@ -24,6 +25,7 @@ class ReviewApi:
     def router(self) -> fastapi.APIRouter:
         router = fastapi.APIRouter(prefix="/api", responses={"4XX": {"model": schemas.Refusal}})
         router.get("/status")(self.status)
+        router.get("/audit", response_model=schemas.Doubts)(self.audit)
         router.get("/duplicates", response_model=schemas.Duplicates)(self.duplicates)
         router.get("/decisions")(self.decisions)
         router.post("/decide")(self.decide)
@@ -71,10 +73,15 @@ class ReviewApi:
         """Whether the model or the decisions have changed. The page asks every few seconds."""
         return await self._lane.run(self._status, self._source.edition)
 
+    async def audit(self) -> Response:
+        """Stated facts and numbers that may be wrong, the most doubtful first. Ask again while `rows` is null."""
+        edition, about = self._source.edition, operator.attrgetter("head", "relation", "tail")
+        return await self._lane.run(self._unsettled, edition, edition.doubts.rows(), about)
+
     async def duplicates(self) -> Response:
         """Pairs that may be one entity, the likeliest first. Ask again while `rows` is null."""
-        edition = self._source.edition
-        return await self._lane.run(self._unsettled, edition, edition.duplicates.rows(), lambda row: (row.id, row.into))
+        edition, about = self._source.edition, operator.attrgetter("id", "into")
+        return await self._lane.run(self._unsettled, edition, edition.duplicates.rows(), about)
 
     async def decisions(self) -> schemas.Decisions:
         """The decisions on this graph that `update` has not applied, oldest first."""

@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, FiniteFloat
 
+from mkge_jax.cleaning.doubts import Doubt
 from mkge_jax.cleaning.twins import Duplicate
 from mkge_jax.serving.answers import Answer, Limits, Query
 from mkge_jax.serving.search import Match
@@ -191,6 +192,13 @@ class Decisions(BaseModel):
     decisions: list[Choice]
     set_aside: int
     file: str
+
+
+class Doubts(BaseModel):
+    """`rows` is null while they are being worked out. `is_cut` says that there may be more."""
+
+    rows: list[Doubt] | None
+    is_cut: bool
 
 
 class Duplicates(BaseModel):

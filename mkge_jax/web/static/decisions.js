@@ -1,7 +1,7 @@
 // This tab's copy of the decisions. The server keeps them, and a row shows one only once the server has saved it.
 
 import { content, element, get, granted, post } from "./common.js";
-import { dismiss, notify } from "./notices.js";
+import { notify } from "./notices.js";
 
 const KEEPALIVE_BYTES = 16_000;
 const reverts = [];
@@ -39,10 +39,9 @@ async function save(graph, decisions) {
   const body = JSON.stringify({ graph, decisions });
   try {
     take(await content(post("api/decide", body, { keepalive: body.length < KEEPALIVE_BYTES })));
-    dismiss("saving");
     return before;
   } catch (error) {
-    notify("saving", `Your last decision was not saved. ${error.message}`, "bad");
+    notify("saving", `A decision was not saved. ${error.message}`, "bad");
   }
 }
 

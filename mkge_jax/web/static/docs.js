@@ -16,7 +16,7 @@ function typeOf(schema) {
 }
 
 function fieldsOf(schema) {
-  return Object.entries(schema.properties).map(([name, own]) => ({
+  return Object.entries(schema.properties ?? {}).map(([name, own]) => ({
     name,
     schema: own,
     required: schema.required?.includes(name),

@@ -2,7 +2,7 @@
 
 import { decisions } from "./applying.js";
 import { abandonQuestions, loadModel, model } from "./asking.js";
-import { duplicates } from "./cleaning.js";
+import { doubts, duplicates } from "./cleaning.js";
 import { byId, later } from "./common.js";
 import { entity } from "./entity.js";
 import { choosePicture, home, search, searchByPicture } from "./finding.js";
@@ -11,7 +11,7 @@ import { address, go, navigate, place } from "./navigation.js";
 import { missing } from "./review.js";
 import { watch } from "./watching.js";
 
-const VIEWS = new Map(Object.entries({ search, picture: searchByPicture, entity, review: missing, duplicates, decisions }));
+const VIEWS = new Map(Object.entries({ search, picture: searchByPicture, entity, review: missing, doubts, duplicates, decisions }));
 
 async function view() {
   abandonQuestions();

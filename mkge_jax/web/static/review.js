@@ -9,7 +9,7 @@ import { counted, entitle, field, heading, note, number, percent } from "./piece
 import { choiceIn, isDecided, suggestionRows } from "./rows.js";
 
 const LISTED = 1000, USUAL_LEAST = 50;
-const TABS = { review: "Missing facts", duplicates: "Duplicates", decisions: "Decisions" };
+const TABS = { review: "Missing facts", doubts: "Doubtful facts", duplicates: "Duplicates", decisions: "Decisions" };
 
 const lowest = () => Math.round(100 * model.worth_a_look);
 

@@ -1,6 +1,6 @@
 // The rows of a review: a suggestion, a doubtful fact, or two entities that may be one. Each offers its choices.
 
-import { ask, described } from "./asking.js";
+import { ask, described, model } from "./asking.js";
 import { button, element, present, styled } from "./common.js";
 import { decide, decisionOn, keyOf, undoing } from "./decisions.js";
 import { card, chip, counted, link, paged, percent } from "./pieces.js";
@@ -58,7 +58,8 @@ function row({ subject, sureness, choices, details }) {
 const choice = (key, tone, label, done, ...decisions) => ({ key, tone, label, done, decisions });
 
 function triple([head, relation, tail], named) {
-  return styled("div", "triple", chip(named.get(head)), styled("bdi", "relation", relation), chip(named.get(tail)));
+  const isNumber = !model.relations.includes(relation) || !named.get(tail);
+  return styled("div", "triple", chip(named.get(head)), styled("bdi", "relation", relation), isNumber ? styled("bdi", "value", tail) : chip(named.get(tail)));
 }
 
 function meter(value, className, ariaLabel) {
@@ -82,16 +83,16 @@ export function suggestionRow(about, named, { confidence = null, ...why } = {}) 
 }
 
 export function factRow(about, named, { doubt, instead, ...why } = {}) {
-  const withdrawal = { action: "withdraw", about }, better = instead && tripleOf(instead);
+  const withdrawal = { action: "withdraw", about };
   return row({
     subject: triple(about, named),
-    sureness: doubt !== undefined && meter(doubt, "doubt", "Doubt"),
+    sureness: doubt !== undefined && meter(doubt, "doubt", "How likely it is wrong"),
     choices: present([
       choice("y", "good", "Keep", "Kept", { action: "keep", about }),
       choice("n", "bad", "Withdraw", "Withdrawn", withdrawal),
-      better && choice("r", "bad", "Replace", "Replaced", withdrawal, { action: "accept", about: better }),
+      instead && choice("r", "bad", "Replace", "Replaced", withdrawal, { action: "accept", about: instead }),
     ]),
-    details: [reasonList(why), better && styled("div", "instead", styled("span", "muted", "Replace with"), triple(better, named))],
+    details: [reasonList(why), instead && styled("div", "instead", styled("span", "muted", "Replace with"), triple(instead, named))],
   });
 }
 

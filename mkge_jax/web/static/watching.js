@@ -42,6 +42,7 @@ async function check() {
     forgetAnswers();
     startReview(status.graph);
   }
+  if (status.new_model !== last?.new_model) dismiss("model");
   if (last && (status.graph !== last.graph || status.edition > last.edition)) announceModel(before);
   if (status.new_model !== last?.new_model && status.new_model in NEW_MODEL) notify("model", ...NEW_MODEL[status.new_model]);
   const isStale = wasDown || (last && (isNewModel || (hasOtherDecisions && place()[0] === "decisions")));
