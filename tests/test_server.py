@@ -118,7 +118,7 @@ def test_an_entity_has_its_facts_suggestions_and_picture(api, direct):
     assert (group["count"], len(group["others"])) == (6, 2)
     about = api("entity?entity=model+3")
     assert (about["entity"], about["kind"], about["numbers"]) == ("item3", "item", {"price": 3.5})
-    assert [named["name"] for named in api("names?text=MODEL+3&top_k=2")] == ["Model 3", "Model 30"]
+    assert [named["name"] for named in api("names?text=DEL+3&top_k=2")] == ["Model 3", "Model 30"]
     answers = api("suggestions", entity="Model 3", top_k=4)["answers"]
     assert len(answers) == 4 and all(
         "item3" in (a["head"], a["tail"]) and a["reasons"] and not a["known"] for a in answers

@@ -12,6 +12,7 @@ from fastapi.exceptions import RequestValidationError
 
 from mkge_jax.errors import NonFiniteError, UserError
 from mkge_jax.progress import clipped, some
+from mkge_jax.web import findings
 from mkge_jax.web.api import Api
 from mkge_jax.web.editions import Source
 from mkge_jax.web.guard import Guard, refusal
@@ -53,6 +54,7 @@ def create(source: Source, hosts: Collection[str] = (), poll_seconds: float = 1)
         watching = asyncio.create_task(watch())
         yield
         watching.cancel()
+        findings.say_if_unfinished()
 
     # FastAPI's own OpenAPI pages load their scripts from the network.
     app = FastAPI(title="mkge", version="1", docs_url=None, redoc_url=None, redirect_slashes=False, lifespan=lifespan)
