@@ -112,12 +112,16 @@ class Comparison:
         self._spaces = {name: _unit(own) for name, own in spaces.items() if own.present.sum() > 1}
         self.is_single = np.bincount(facts.role, facts.sizes == 1, facts.roles) >= _SINGLE * (facts.holders + 1)
         self.pairs = self._candidates()
-        self.features, rest = self._of_names(), self._of_text() | self._of_facts() | self._of_numbers()
+        self.features = self._of_names()
+        is_spelled_alike = np.any([self.features[f"name_{sort}"] for sort in spelling.ALIKE], axis=0)
+        rest = self._of_text() | self._of_facts(is_spelled_alike) | self._of_numbers()
         for name, unit in self._spaces.items():
             rest |= self._of_vectors(name, unit)
         # A sequel or another size of a product is like its original in every way, so that says little.
         is_variant = self.features["name_variant"] | self.features["name_number"]
         worth = np.select([is_variant, self.features["name_longer"]], [0.3, 0.6], 1)
+        self.features["slip_lead"] = self.features["name_lead"] * is_spelled_alike
+        self.features["name_lead"] *= np.select([is_variant, is_spelled_alike], [worth, 0], 1)
         self.features |= {name: own * worth if WEIGHTS[name] > 0 else own for name, own in rest.items()}
 
     @property
@@ -190,13 +194,12 @@ class Comparison:
             "text_differs": is_telling * (1 - contained),
         }
 
-    def _of_facts(self) -> Features:
+    def _of_facts(self, is_spelled_alike: np.ndarray) -> Features:
         facts, pairs, count = self.facts, self.pairs, len(self.names)
         common, smaller, larger = self._links.overlap(pairs)
         contained, telling = _ratio(common, smaller), np.log1p(np.minimum(common, 150) / 5)
-        rival = np.take_along_axis(_rival(pairs, common), self._links.weighted.sum(1)[pairs].argmin(1)[:, None], 1)[
-            :, 0
-        ]
+        smaller_end = np.arange(len(pairs)), self._links.weighted.sum(1)[pairs].argmin(1)
+        rival, is_within = _rival(pairs, common)[smaller_end], contained > 0.999
         lead = 1 - _ratio(rival, common) * (common > 0) - (common == 0)
         # Two spellings of a category share no item, since each item has one category. That says nothing against them.
         is_open = ~self.is_single[facts.opposite(self._role)]
@@ -212,8 +215,8 @@ class Comparison:
         roles_common, roles_smaller, _ = Tokens.of_cells(facts.anchor, facts.role, count).overlap(pairs)
         ends = np.sort(facts.triples[:, ::2], axis=1)
         return {
-            "facts_contained": telling * contained**4,
-            "facts_half": np.log1p((common - rival).clip(0, 50)) * (contained > 0.999) * _ratio(3 * common, larger),
+            "facts_agree": is_spelled_alike * contained,
+            "facts_half": np.log1p((common - rival).clip(0, 50)) * is_within * _ratio(3 * common, larger),
             "facts_lead": telling * lead * contained,
             "facts_alone": lead > 1e-4,
             "sizes_differ": np.log((larger + 20) / (smaller + 20)) * (smaller > 0),

@@ -139,7 +139,7 @@ def _alternatives(model: Model, judge: Judge, is_doubtful: np.ndarray, listed: n
 def _turns(facts: np.ndarray, is_doubtful: np.ndarray, degree: np.ndarray) -> np.ndarray:
     """For each doubtful fact, when it is hidden. An entity's take turns, since one may show what another should be."""
     places, turns = np.flatnonzero(is_doubtful), np.full(len(facts), -1)
-    head, _, tail = facts[places].T
+    head, tail = facts[places, 0], facts[places, 2]
     owner = np.where(degree[head] <= degree[tail], head, tail)
     turns[places[owner.argsort(kind="stable")]] = triples.place_in_run(np.sort(owner)) % _TURNS
     return turns

@@ -25,6 +25,7 @@ SAME, PUNCTUATION, ORDER, PLURAL, TYPO, NEAR_WORD, LONGER, NUMBER, VARIANT, OTHE
 )
 """Where the words that differ are in use elsewhere, they are meant: `horse` and `house` is a `NEAR_WORD` and no `TYPO`,
 and `left arrow` is a `VARIANT` of `right arrow`."""
+ALIKE = SAME, PUNCTUATION, ORDER, PLURAL, TYPO, NEAR_WORD
 
 _SERIES = 10
 """Ids that differ only in their digits are codes if there are more than this many."""
