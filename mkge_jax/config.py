@@ -14,6 +14,7 @@ _OWN = "own:"
 
 PRESETS: dict[str, dict[str, Any]] = {
     "accurate": {},
+    "instant": {},
     "paper": {
         "interaction": "transe",
         "dim": 50,
@@ -44,7 +45,9 @@ class Config(settings.RuleSettings, settings.Schedule, settings.EncoderSettings,
     """All groups of settings: those given, over the preset's. `mkge_jax.configure` also fits them to a graph."""
 
     preset: str = settings.setting(
-        "accurate", "accurate (the default) or paper; flags win over it", settings.one_of(*PRESETS)
+        "accurate",
+        "accurate (the default), instant (no training) or paper; flags win over it",
+        settings.one_of(*PRESETS),
     )
     init_from: str = settings.setting("", "start from the structure and relations of this workdir's model")
 
@@ -69,6 +72,13 @@ class Config(settings.RuleSettings, settings.Schedule, settings.EncoderSettings,
             raise UserError("--word_vectors needs --text_encoder=cnn.")
         if self.evidence and not self.reciprocal:
             raise UserError("--evidence differs for heads and tails, so it needs --reciprocal.")
+        if self.preset == "instant":
+            usual = self.evidence and self.rerank and self.interaction == "complex" and self.fusion == "sum"
+            if not usual or self.text_encoder == "cnn" or self.init_from:
+                raise UserError(
+                    "--preset=instant trains no vectors and answers by rules. It cannot go with --evidence=0, "
+                    "--rerank=false, --interaction, --fusion, --text_encoder=cnn or --init_from."
+                )
         if len(self.windows) > self.dim:
             raise UserError(f"--windows has more sizes than --dim={self.dim} has room for.")
 
@@ -104,7 +114,9 @@ def _in_order(modalities: Any) -> tuple[Any, ...]:
 def _checked(field: dataclasses.Field, value: Any) -> Any:
     """The value in its field's type, if it is within the field's limit. Text is parsed as a flag would be."""
     default: Any = field.default
-    kind = type(default[0] if isinstance(default, tuple) else default)
+    if default is None and value in (None, "auto"):
+        return None
+    kind = float if default is None else type(default[0] if isinstance(default, tuple) else default)
     try:
         if isinstance(default, tuple):
             items = (
@@ -148,6 +160,8 @@ def _plain(value: Any) -> Any:
 
 def as_text(value: object) -> str:
     """A setting as it is written after `=`."""
+    if value is None:
+        return "auto"
     if isinstance(value, tuple | list):
         return ",".join(map(as_text, value))
     return str(value).lower() if isinstance(value, bool) else str(_plain(value))

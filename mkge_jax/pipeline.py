@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jax.sharding import Mesh
 
@@ -25,12 +25,15 @@ from mkge_jax.model.trained import Model
 from mkge_jax.pretrained import choice
 from mkge_jax.pretrained.identity import Identity
 from mkge_jax.progress import log, some
-from mkge_jax.serving import growth, thumbnails
+from mkge_jax.serving import growth, reviewing, thumbnails
 from mkge_jax.settings import MODALITIES
 from mkge_jax.training import stages, warm_start
 from mkge_jax.training.fit import Fitting
 from mkge_jax.training.loop import History
 from mkge_jax.workdir import Workdir
+
+if TYPE_CHECKING:
+    from mkge_jax.training.checkpoint import Checkpoints
 
 _RETRAINING = "retraining"
 """The folder of the checkpoints of a retrain that has not ended."""
@@ -100,13 +103,9 @@ def train(
         model, outcome = fitting.run(mesh, ranker=ranker)
         if outcome.failure:
             raise NonFiniteError(outcome.failure)
-        model = dataclasses.replace(model, captions=_captions(model, graph, context), journal=journal)
-        model = stages.completed(model, fitting.path_rules(), mesh)
+        model = dataclasses.replace(model, captions=captions(model, graph, context), journal=journal)
+        model = reviewing.carried_over(earlier, stages.completed(model, fitting.path_rules(), mesh))
         return Result(model, _measured(model, split, mesh, ranker), outcome.history)
-
-    # These are slow to import, and only a workdir needs them.
-    from mkge_jax.report import logs
-    from mkge_jax.training.checkpoint import Checkpoints
 
     folder = Workdir(workdir)
     with folder.locked():
@@ -118,27 +117,29 @@ def train(
             folder.check(config, encoders, context.digests)
             return _repeated(stored, config, graph, folder, context, split, mesh, ranker)
         folder.claim(config, encoders, digests | context.digests)
-        model, outcome = fitting.run(
-            mesh, Checkpoints(folder.checkpoints), functools.partial(logs.write, folder), ranker
-        )
+        checkpoints = _checkpoints(config, folder.checkpoints)
+        model, outcome = fitting.run(mesh, checkpoints, functools.partial(_write_logs, folder), ranker)
         history, failure = outcome.history, outcome.failure
         del outcome  # Its parameters are as large as the model's.
-        logs.write(folder, history)
-        if history.best_epoch:
+        _write_logs(folder, history)
+        if history.best_epoch or not model.has_vectors:
             model = dataclasses.replace(
-                model, captions=_captions(model, graph, context), journal=journal, workdir=str(folder.path)
+                model, captions=captions(model, graph, context), journal=journal, workdir=str(folder.path)
             )
             if stored and stored.is_updated:
                 graph = stored.journal.replayed(stored.graph, graph)
             if sharding.is_leader():
                 # An earlier model's thumbnails are these same pictures, or newer ones from an `update`.
                 thumbnails.keep(folder.path, graph, overwrite=not folder.has_model)
-                if not stored:  # The system may end a process that runs out of memory, with no error to catch.
+                if (
+                    not stored and model.has_vectors
+                ):  # The system may end a process that runs out of memory, with no error to catch.
                     storage.save(model, folder.path)
             with _noting_what_is_kept(folder):
                 model = stages.completed(model, fitting.path_rules(), mesh)
             if stored and stored.is_updated:
                 model = growth.carry_over(stored, model)
+            model = reviewing.carried_over(stored or earlier, model)
             if sharding.is_leader():
                 storage.save(model, folder.path)
         if failure:
@@ -178,17 +179,15 @@ def retrain(
 
     checkpoints = None
     if folder:
-        from mkge_jax.training.checkpoint import Checkpoints
-
         run = Journal().followed_by(repr((journal.history, graph.fingerprint())).encode()).history[0]
-        checkpoints = Checkpoints(folder.path / _RETRAINING / run)
+        checkpoints = _checkpoints(config, folder.path / _RETRAINING / run)
     hosts.barrier()
     fresh, outcome = fitting.run(mesh, checkpoints, ranker=ranker)
     if outcome.failure:
         raise NonFiniteError(f"{outcome.failure} The model is as it was.")
     fresh = dataclasses.replace(fresh, captions=model.captions, journal=journal, workdir=model.workdir)
     with _noting_what_is_kept(folder):
-        fresh = stages.completed(fresh, fitting.path_rules(), mesh)
+        fresh = reviewing.carried_over(model, stages.completed(fresh, fitting.path_rules(), mesh))
     if folder and sharding.is_leader():
         if model.tuned:
             aside = folder.path / f"tuned-{len(model.journal.history)}"
@@ -198,12 +197,26 @@ def retrain(
         (folder.path / _RETRAINING).rmtree(missing_ok=True)
     result = Result(fresh, _measured(fresh, split, mesh, ranker), outcome.history)
     if folder:
-        from mkge_jax.report import logs
-
-        logs.write(folder, outcome.history)
+        _write_logs(folder, outcome.history)
         pictured = dataclasses.replace(graph, pictures=thumbnails.as_pictures(folder.path, graph.entities))
         _report(result, pictured, folder, context)
     return result
+
+
+def _checkpoints(config: Config, path: Any) -> "Checkpoints | None":
+    """Orbax and TensorBoard are slow to import, and only a run with a workdir and with vectors needs them."""
+    if config.preset == "instant":
+        return None
+    from mkge_jax.training.checkpoint import Checkpoints
+
+    return Checkpoints(path)
+
+
+def _write_logs(folder: Workdir, history: History) -> None:
+    if history.position:
+        from mkge_jax.report import logs
+
+        logs.write(folder, history)
 
 
 def _inputs_for_retraining(
@@ -218,7 +231,7 @@ def _inputs_for_retraining(
         name = modality.name
         if name not in model.identities and name in MODALITIES:
             inputs[modality] = modality.checked(modality.prepare(graph, context), graph)
-        elif (model.own_views[name].present & ~model.inputs[name].present).any():
+        elif model.has_vectors and (model.own_views[name].present & ~model.inputs[name].present).any():
             raise UserError(
                 f"This model is of format 1, which did not keep its {name} features. "
                 "Repeat the run's `train` command once, and then retrain."
@@ -249,6 +262,8 @@ def _repeated(
             f"Nothing was changed. Choose another --workdir, and start from them with --init_from={folder.path}."
         )
     model = dataclasses.replace(stored, graph=graph_changes.with_false_triples(stored.graph, graph))
+    if config.missing_share != stored.config.missing_share:
+        model = model.with_missing_share(config.missing_share)
     if changed:
         log.info("The model has been retrained on its own graph, and so is again.")
         return retrain(model, folder, feature_dir=context.feature_dir, split=split, mesh=mesh, ranker=ranker, **changed)
@@ -275,9 +290,10 @@ def _noting_what_is_kept(folder: Workdir | None) -> Iterator[None]:
         raise
 
 
-def _captions(model: Model, graph: Graph, context: Context) -> dict[str, Inputs]:
-    captions = {modality.name: modality.captions(graph, context) for modality in model.encoders.modalities}
-    return {name: own for name, own in captions.items() if own is not None}
+def captions(model: Model, graph: Graph, context: Context) -> dict[str, Inputs]:
+    """The entities' names, in the space of each modality whose encoder can put text there."""
+    found = {modality.name: modality.captions(graph, context) for modality in model.encoders.modalities}
+    return {name: own for name, own in found.items() if own is not None}
 
 
 def _measured(model: Model, split: str | None, mesh: Mesh, ranker: str) -> dict[str, Any] | None:

@@ -167,4 +167,7 @@ class RuleSettings:
 
     evidence: float = setting(2.0, "weight of one-step rules in score_fn; 0 for no rules and no second stage", _NATURAL)
     rerank: bool = setting(True, "order answers with the second stage")
+    missing_share: float | None = setting(
+        None, "the share of true facts that the data lacks, for confidence; by default it is estimated", _SHARE
+    )
     trust_split: bool = setting(False, "let validation overrule a likely rule of which it has no example")

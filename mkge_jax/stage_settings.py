@@ -49,10 +49,24 @@ class StageSettings:
     ridge_width: int = 768
     ridge_holders: int = 512
 
+    # Collaborative filtering.
+    terms_per_entity: int = 32
+    holders_per_term: int = 128
+    voters: int = 48
+    """The anchor's nearest entities that have the role, and as many of its known answers."""
+    answers_per_voter: int = 16
+    rules_per_term: int = 24
+
     # The prior, by which the shortlist is picked.
     shortlist: int = 100
     shortlist_without_stage: int = 16
     rule_weight: float = 1.4
+    neighbour_weight: float = 0.3
+    """What a vote or a rule with a constant is worth, beside the confidence of another rule."""
+    popularity_weight: float = 0.05
+    """The same for an answer's share of the relation's facts."""
+    quota_weight: float = 1.0
+    """The weight of the penalty for a candidate that has its answer, in a role where few entities have a second."""
     lift_weight: float = 3.0
     """The weight of the penalty for a candidate whose other roles seldom go with this one."""
     pull: float = 2.5
@@ -75,15 +89,15 @@ class StageSettings:
     """Such a rule's candidates keep a probability of its confidence to this power."""
     rule_pseudo_hits: float = 5.0
     """How many suggestions on validation a rule's confidence among the training triples is worth."""
-    simulated_newcomer_odds: float = -1.5
-    """Simulated new entities lack all their triples, and real ones may lack far fewer."""
 
-    # Fitting the networks.
-    hidden: tuple[int, int] = (64, 32)
-    learning_rate: float = 5e-3
-    weight_decay: float = 0.1
-    averaging: float = 0.995
-    epochs: int = 8
+    # Fine-tuning the networks.
+    learning_rate: float = 4e-3
+    weight_decay: float = 0.25
+    """It draws the weights back to the pre-trained ones."""
+    averaging: float = 0.99
+    newcomer_weight: float = 0.25
+    """What an answer counts for that was made a new entity. It lacks all its triples, and a real one may lack few."""
+    epochs: int = 4
     most_triples: int = 20_000
     triples_per_query: int = 50
     least_examples: int = 200
@@ -91,7 +105,7 @@ class StageSettings:
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "StageSettings":
         steps = tuple(StepLimits(*limits) for limits in stored["steps"])
-        return dataclasses.replace(cls(**stored), steps=steps, hidden=tuple(stored["hidden"]))
+        return dataclasses.replace(cls(**stored), steps=steps)
 
 
 DEFAULT = StageSettings()

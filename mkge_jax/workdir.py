@@ -23,6 +23,7 @@ _FREE_SETTINGS = (
     "precision",
     "rerank",
     "trust_split",
+    "missing_share",
 )
 """A run may go on longer, its encoders are compared by what they are, and its second stage is fitted anew anyway."""
 _READ_OTHERWISE_THAN_IN_FORMAT_1 = ("attributes", "valid triples")

@@ -128,3 +128,15 @@ def test_what_the_command_prints_is_an_update(mkge, shop_run, tmp_path, monkeypa
         path = tmp_path / f"withdrawn.{style}"
         path.write_text(json.dumps(printed) if style == "json" else printed.out)
         assert false_rows(after(graph, path), "train") == {wrong}
+
+
+def test_a_withdrawn_number_leaves_the_model_and_stays_out(tmp_path):
+    rows, entities = helpers.catalogue(100)
+    entities |= {item: Entity(numbers={"price": int(kind[-1]) + 1}) for item, name, kind in rows if name == "has_type"}
+    graph, price = load_graph(rows, entities=entities, holdout=0), str(entities["item0"].numbers["price"])
+    config = mkge_jax.configure(graph, dim=8, epochs=1, evidence=0)
+    model = mkge_jax.train(config, graph, tmp_path).model
+    mkge_jax.save(mkge_jax.update(model, {"withdrawn": [("item0", "price", price)]}), tmp_path)
+    for model in (mkge_jax.load(tmp_path), mkge_jax.train(config, graph, tmp_path).model):
+        assert "item0" not in numbers(model.graph) and np.isnan(model.numbers["price"][0])
+        assert model.own_views["numeric"].present.sum() == 99

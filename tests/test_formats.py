@@ -39,7 +39,7 @@ def test_format_1_gains_the_second_stage_when_its_command_is_repeated_and_loses_
     assert "Resuming from epoch 4" in mkge(f"--data={FORMAT1}/data", f"--workdir={workdir}").err
     model = mkge_jax.load(workdir)
     np.testing.assert_allclose(model.main_table, earlier.main_table, atol=1e-5)
-    assert model.mined and mkge_jax.predict(model, "item0", "is_a")[0].confidence is not None
+    assert model.mined and mkge_jax.predict(model, "item0", "is_a", include_known=True)[0].confidence == 1
     before, after = (
         mkge_jax.evaluate(own)["link_prediction"]["default"]["filtered"]["mrr"] for own in (earlier, model)
     )
@@ -50,7 +50,7 @@ def test_format_1_gains_the_second_stage_when_its_command_is_repeated_and_loses_
 def test_a_model_gives_the_answers_that_it_gave_when_it_was_saved(sample):
     folder = helpers.ROOT / "tests" / sample
     model, saved = mkge_jax.load(folder), json.loads((folder / "answers.json").read_text())
-    assert model.reranker.newcomer_networks and model.mined.differences
+    assert model.mined.differences
     assert model.is_updated == (sample == "format3")
     for query, answers in saved:
         found = mkge_jax.predict(model, *query, top_k=3)

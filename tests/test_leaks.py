@@ -9,8 +9,11 @@ import pytest
 import safetensors.numpy
 
 import mkge_jax
-from mkge_jax.reranking import logistic, network
+from mkge_jax.reranking import fine_tuning, logistic
+from mkge_jax.reranking.completeness import Completeness
 from mkge_jax.reranking.held_out import HeldOutSet
+
+FOR_ANSWERS_ALONE = ("catch_up/", "calibration/completeness/")
 
 
 def stored(graph, folder, **settings):
@@ -35,15 +38,27 @@ def test_other_test_triples_change_no_fitted_array(tmp_path, trust_split):
     other = dataclasses.replace(graph, test=other_test[: len(graph.test)])
 
     first, second = (stored(own, tmp_path, trust_split=trust_split) for own in (graph, other))
-    assert {"reranker/networks/first", "calibration/weights"} <= first.keys() == second.keys()
-    assert [name for name in first if not np.array_equal(first[name], second[name])] == ["splits/test"]
+    assert {"reranker/networks/first", "calibration/estimator/weights"} <= first.keys() == second.keys()
+    differing = [name for name in first if not np.array_equal(first[name], second[name])]
+    assert [name for name in differing if not name.startswith(FOR_ANSWERS_ALONE)] == ["splits/test"]
+
+
+def test_no_figure_reads_what_is_fitted_for_answers_alone(shop_run):
+    model = mkge_jax.load(shop_run)
+    assert model.catch_up and model.calibration.completeness
+    other = model.calibration._replace(completeness=Completeness.given(0.6, len(model.relations)))
+    wrecked = dataclasses.replace(
+        model, calibration=other, catch_up=model.catch_up._replace(changes=9 + model.catch_up.changes)
+    )
+    first, second = (mkge_jax.evaluate(own) for own in (model, wrecked))
+    assert [name for name in first if first[name] != second[name]] == ["missing_share"]
 
 
 def test_a_network_is_not_picked_by_its_own_fold():
     """Fold 0 does best in round 0, and so much better that the sum would pick it. The others do best in round 2."""
     losses = [[0, 3, 3, 3], [9, 2, 2, 2], [9, 1, 1, 1], [9, 2, 2, 2], [9, 3, 3, 3]]
     rounds = [[(number, loss) for loss in own] for number, own in enumerate(losses)]
-    assert network.stopped_early(rounds) == [2, 0, 0, 0]
+    assert fine_tuning.stopped_early(rounds) == [2, 0, 0, 0]
 
 
 @pytest.mark.parametrize("assumed, real", [(0, 0), (1, 1), (3, 3), (3, 0)])

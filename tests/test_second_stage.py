@@ -8,12 +8,12 @@ import pytest
 import reference
 
 import mkge_jax
-from mkge_jax import UserError
 from mkge_jax.evaluation import final, truth
 from mkge_jax.graph.lookup import Lookup
 from mkge_jax.graph.triples import top
-from mkge_jax.reranking import calibrating, confidence, fitting
-from mkge_jax.reranking.held_out import HeldOutSet, fold_of
+from mkge_jax.reranking import confidence
+from mkge_jax.reranking.completeness import Completeness
+from mkge_jax.reranking.held_out import fold_of
 from mkge_jax.serving import missing
 
 ROWS, ENTITIES = helpers.catalogue()
@@ -32,6 +32,12 @@ def predictor(result):
     return mkge_jax.Predictor(result.model)
 
 
+def as_measured(model):
+    """A model that answers from the training triples alone, and rules nothing out."""
+    graph = dataclasses.replace(model.graph, valid=model.graph.valid[:0], test=model.graph.test[:0])
+    return dataclasses.replace(model, graph=graph, catch_up=None, calibration=None)
+
+
 def triple(answer):
     return answer.head, answer.relation, answer.tail
 
@@ -43,15 +49,15 @@ def test_the_second_stage_beats_score_fn_which_beats_the_most_frequent_answer(re
 
 
 def test_the_default_metrics_are_the_ranks_of_predict_and_the_baseline_those_of_counting(result):
-    """As if the data had come with this split, so that `predict` too knows only the training triples."""
-    model = dataclasses.replace(result.model, graph=dataclasses.replace(result.model.graph, held_out=()))
+    model, measured = result.model, as_measured(result.model)
     asked, known = model.graph.test[:12], set(map(tuple, model.known.tolist()))
     by_predict, by_counts = final.ranks(model, asked), final.ranks_by_frequency(model, asked)
     for side, column in enumerate((0, 2)):
         for number, ids in enumerate(asked.tolist()):
             query = [model.entities[ids[0]], model.relations[ids[1]], model.entities[ids[2]]]
             answer, query[column] = query[column], None
-            scores = {triple(a)[column]: a.score for a in mkge_jax.predict(model, *query, top_k=30, include_known=True)}
+            answers = mkge_jax.predict(measured, *query, top_k=30, include_known=True)
+            scores = {triple(a)[column]: a.score for a in answers}
             if by_predict.raw[side, number] < 30:
                 assert reference.rank([*scores.values()], [*scores].index(answer)) == by_predict.raw[side, number]
         train = model.graph.train
@@ -65,11 +71,11 @@ def test_the_default_metrics_are_the_ranks_of_predict_and_the_baseline_those_of_
 
 
 def test_ranks_are_those_of_the_whole_order_also_below_the_shortlist(result):
-    model = dataclasses.replace(result.model, graph=dataclasses.replace(result.model.graph, held_out=()))
+    model = result.model
     by_rank = final.ranks(model, model.graph.test).filtered[0].argsort()
     asked = model.graph.test[[*by_rank[::10], *by_rank[-5:]]]
     queries = [(None, model.relations[relation], model.entities[tail]) for _, relation, tail in asked.tolist()]
-    lists = mkge_jax.predict_many(dataclasses.replace(model, calibration=None), queries, top_k=1000, include_known=True)
+    lists = mkge_jax.predict_many(as_measured(model), queries, top_k=1000, include_known=True)
     raw, filtered = (ranks[0] for ranks in final.ranks(model, asked))
     for number, (answers, (head, relation, tail)) in enumerate(zip(lists, asked.tolist(), strict=True)):
         scores = np.full(len(model.entities), -np.inf)
@@ -100,7 +106,7 @@ def test_a_stray_loop_makes_no_entity_its_own_answer(predictor):
 def test_the_papers_model_offers_no_loops_either_and_has_confidence():
     model = helpers.trained(mkge_jax.load_graph(STATED), preset="paper", epochs=1, eval_every=1, dim=8).model
     assert model.mined is None
-    answers = mkge_jax.predict(model, "item2", "made_in", top_k=10_000, include_known=True)
+    answers = mkge_jax.predict(model, "item2", "made_in", top_k=10_000, include_known=True, candidates=model.entities)
     assert len(answers) == len(model.entities) - 1 and all(a.head != a.tail and 0 <= a.confidence <= 1 for a in answers)
     expected = mkge_jax.score_fn(model.params, model.ids([*map(triple, answers)]))
     np.testing.assert_allclose([a.score for a in answers], expected, atol=1e-4)
@@ -111,8 +117,9 @@ def test_answers_are_of_the_right_kind(result, kinds_are_given):
     model = result.model
     if not kinds_are_given:
         model = dataclasses.replace(model, graph=dataclasses.replace(model.graph, kinds=()))
-    lists = mkge_jax.predict_many(model, [(None, "has_type", f"type{number}") for number in range(5)], top_k=20)
-    assert all(answer.head.startswith("item") for own in lists for answer in own)
+    head, relation, tail = sorted(LACKING)[0]
+    assert sorted(a.tail for a in mkge_jax.predict(model, head, relation)) == [f"country{n}" for n in range(7)]
+    assert {a.head for a in mkge_jax.predict(model, None, relation, tail, top_k=50)} == {row[0] for row in LACKING}
 
 
 def test_answers_use_the_facts_that_we_held_out_and_figures_do_not(result, predictor):
@@ -127,15 +134,13 @@ def test_answers_use_the_facts_that_we_held_out_and_figures_do_not(result, predi
     assert result.metrics["per_relation"]["made_in"]["tail"]["hits@1"] < 0.5
 
 
-def test_with_nothing_held_out_there_are_rules_and_no_confidence():
+def test_with_nothing_held_out_there_are_rules_and_confidence():
     model = helpers.trained(mkge_jax.load_graph(STATED, holdout=0), epochs=2).model
     lists = mkge_jax.predict_many(
         model, [(head, relation, None) for head, relation, _ in sorted(LACKING)], explain=True
     )
     assert {triple(own[0]) for own in lists} == LACKING
-    assert lists[0][0].confidence is None and "in_country" in " ".join(lists[0][0].reasons)
-    with pytest.raises(UserError, match="no validation"):
-        mkge_jax.predict(model, "item0", "made_in", min_confidence=0.5)
+    assert min(own[0].confidence for own in lists) > 0.7 and "in_country" in " ".join(lists[0][0].reasons)
 
 
 @pytest.mark.parametrize("most", [missing.MAX_ANCHORS, 40])
@@ -147,7 +152,7 @@ def test_missing_facts_are_found_also_where_not_every_entity_can_be_asked(predic
 
 
 def test_a_triple_has_one_confidence(predictor):
-    for head, relation, tail in [*sorted(LACKING)[:2], triple(predictor.predict("item3", "has_ability")[0])]:
+    for head, relation, tail in [*sorted(LACKING)[:2], triple(predictor.predict(*sorted(LACKING)[2][:2])[1])]:
         (whole,) = predictor.predict(head, relation, tail)
         others = [
             predictor.predict(head, relation, candidates=[tail])[0],
@@ -158,47 +163,35 @@ def test_a_triple_has_one_confidence(predictor):
         assert [a.confidence for a in others] == pytest.approx([whole.confidence] * 4, abs=2e-4)
 
 
-def test_the_screen_spares_queries_and_gives_the_confidence_that_was_fitted(result, monkeypatch, tmp_path):
-    monkeypatch.setattr(calibrating, "_LEAST_LIKELY", 10)
-    model, index = result.model, result.model.train_only_index
-    calibration = fitting.calibration([HeldOutSet.of(index, model.graph.valid, unlabelled=1)], model.reranker)
-    mkge_jax.save(dataclasses.replace(model, calibration=calibration), tmp_path)
-    rng = np.random.default_rng(0)
+def test_the_screen_spares_queries_and_changes_no_confidence(result, monkeypatch):
+    model, rng = result.model, np.random.default_rng(0)
+    index, calibration = model.all_facts_index, model.calibration._replace(completeness=None)
     false = helpers.random_triples(rng, 40, len(model.entities), len(model.relations))
-    asked = np.concatenate(
-        [model.graph.test[:20], false[~model.known_index.contains(*false.T) & (false[:, 0] != false[:, 2])][:28]]
-    )
+    false = false[~model.known_index.contains(*false.T) & (false[:, 0] != false[:, 2])][:28]
+    asked = np.concatenate([model.ids(sorted(LACKING)), false])
     queries, answers = calibration.directions.queries(asked)
-    expected = calibration(confidence.inputs_of_answers(index, model.reranker, queries, answers))
+    expected = calibration.of(*confidence.of_answers(index, model.reranker, model.gaps, queries, answers))
 
     judged, judge = [], confidence.judge
     monkeypatch.setattr(confidence, "judge", lambda *given: judged.extend(given[2].anchors) or judge(*given))
-    found = confidence.of_triples(index, model.reranker, mkge_jax.load(tmp_path).calibration, asked)
+    found = confidence.of_triples(index, model.reranker, calibration, model.gaps, asked)
     np.testing.assert_allclose(found, expected, rtol=0.01, atol=1e-6)
-    assert 15 <= len(judged) <= 35 and 0 < calibration.screen.bar <= 0.005
+    assert len(LACKING) <= len(judged) <= len(LACKING) + 5
 
 
-def test_confidence_is_calibrated_over_all_queries_also_those_with_no_answer(result):
-    """Counted here over every anchor and relation, where `metrics.json` estimates it from a sample."""
-    model = dataclasses.replace(result.model, graph=dataclasses.replace(result.model.graph, held_out=()))
-    test, others = helpers.labelled(model.graph, "test"), helpers.labelled(model.graph) | LACKING
-    queries = [(label, relation, None) for label in model.entities for relation in model.relations]
-    answers = [a for own in mkge_jax.predict_many(model, queries, include_known=True, min_confidence=0.1) for a in own]
-    counted = np.array(
-        [(a.confidence, triple(a) in test) for a in answers if triple(a) in test or triple(a) not in others]
-    )
-    bins = np.minimum(counted[:, 0] * 4, 3).astype(int)
-    assert len(counted) > 200 and np.abs(np.bincount(bins, counted[:, 0] - counted[:, 1])).sum() / len(counted) < 0.1
-    assert result.metrics["confidence"]["at_least"]["0.5"]["precision"] > 0.6
-
-
-def test_reasons_name_the_path_with_its_confidence(predictor):
-    head, relation, tail = sorted(LACKING)[0]
-    (town,) = [t for h, r, t in ROWS if (h, r) == (head, "made_in")]
-    answer = predictor.predict(head, relation, explain=True)[0]
-    assert any(own.startswith("Path (") and f"{head} —made_in→ {town}" in own for own in answer.reasons), answer.reasons
-    assert predictor.predict(head, "made_in", town, explain=True)[0].reasons == ("The data states it.",)
-    assert predictor.predict(head, relation)[0].reasons == ()
+def test_the_metrics_estimate_what_a_count_over_all_queries_gives(result):
+    """With the test triples as all that is missing. Queries with no hidden answer count too."""
+    model, share = result.model, len(result.model.graph.test) / len(result.model.known[len(result.model.graph.valid) :])
+    given = model.calibration._replace(completeness=Completeness.given(share, len(model.relations)))
+    measured = dataclasses.replace(as_measured(model), calibration=given)
+    test, valid = (helpers.labelled(model.graph, split) for split in ("test", "valid"))
+    likely = [
+        a for own in model.relations for a in mkge_jax.missing_facts(measured, own, top_k=999, min_confidence=0.5)
+    ]
+    is_right = [triple(a) in test for a in likely if triple(a) not in valid]
+    estimated = result.metrics["confidence"]["at_least"]["0.5"]
+    assert len(is_right) > 30 and estimated["suggestions"] == pytest.approx(len(is_right), rel=0.25)
+    assert estimated["precision"] == pytest.approx(np.mean(is_right), abs=0.12)
 
 
 def test_narrowing_by_the_command(mkge, result, tmp_path):
@@ -213,10 +206,10 @@ def test_narrowing_by_the_command(mkge, result, tmp_path):
         (a.tail, a.score, a.confidence) for a in mkge_jax.predict(result.model, "item0", "from_country")
     ]
     assert ask("--format=json", "--explain", "--min_confidence=0.3") == everything[:1] and everything[0]["reasons"]
-    assert all(answer["tail"].startswith("group") for answer in ask("--format=json", "--kind=group"))
+    assert ask("--format=json", "--kind=country") == ask("--format=json") and not ask("--format=json", "--kind=group")
     assert {answer["tail"] for answer in ask("--format=json", f"--candidates={tmp_path}/few.csv")} == {"type1", "town3"}
     assert "ability, country" in ask("--kind=city", status=1).err
-    assert "confidence" in ask().out and "    Path (" in ask("--explain").out
+    assert "confidence" in ask().out and "—made_in→" in ask("--explain").out
 
 
 @pytest.mark.slow
@@ -234,7 +227,7 @@ def test_a_split_without_linked_pairs_does_not_overrule_a_symmetric_relation(tru
         assert not model.mined.unconfirmed.any()
     else:
         assert [triple(own[0])[::-1] for own in lists] == couples[90:]
-        assert all(own[0].reasons[0].startswith("Rule (") for own in lists)
+        assert all(own[0].evidence[0].kind == "link" for own in lists)
 
 
 @pytest.mark.slow

@@ -25,8 +25,11 @@ def evaluate(model: Model, split: str = "test", mesh: Mesh | None = None, ranker
     asked, train = model.splits[split], model.graph.train
     if not len(asked):
         raise UserError(f"The model's data has no {split} triples.")
-    rank = ranking.Ranker(asked, model.known, mesh, ranker)
-    by_view = {name: rank(model.view(name)) for name in ["score_fn", *model.paper_views]}
+    by_view, of_relations = {}, None
+    if model.has_vectors:
+        rank = ranking.Ranker(asked, model.known, mesh, ranker)
+        by_view = {name: rank(model.view(name)) for name in ["score_fn", *model.paper_views]}
+        of_relations = _both(ranking.rank_relations(model.view("score_fn"), asked, model.known))
     index = model.train_only_index_on(mesh)
     default = final.ranks(model, asked, split == "valid", index) if model.mined else by_view["score_fn"]
     filtered = default.filtered
@@ -39,7 +42,7 @@ def evaluate(model: Model, split: str = "test", mesh: Mesh | None = None, ranker
         "triples": len(asked),
         "link_prediction": {name: _both(ranks) for name, ranks in ({"default": default} | by_view).items()},
         "most_frequent": _both(final.ranks_by_frequency(model, asked)),
-        "relation_prediction": _both(ranking.rank_relations(model.view("score_fn"), asked, model.known)),
+        "relation_prediction": of_relations,
         "per_relation": {
             model.relations[asked[rows[0], 1]]: {
                 "triples": len(rows),
@@ -52,7 +55,8 @@ def evaluate(model: Model, split: str = "test", mesh: Mesh | None = None, ranker
             name: {"triples": int(rows.sum()), "filtered": metrics.summarise(filtered[:, rows])}
             for name, rows in slices.items()
         },
-        # Confidence is fitted on the valid triples, so only the test triples can measure it.
+        "missing_share": model.missing_shares,
+        # Confidence may have been fitted on the valid triples, so only the test triples can measure it.
         "confidence": truth.calibration(model, index) if split == "test" else None,
         "classification": truth.classification(model, index, split),
     }

@@ -8,23 +8,48 @@ from mkge_jax import parallel
 from mkge_jax.graph import triples
 from mkge_jax.graph.triples import Queries
 from mkge_jax.model.trained import Model
-from mkge_jax.reranking import calibrating, confidence, logistic, suggestions
+from mkge_jax.reranking import calibrating, confidence, logistic
+from mkge_jax.reranking.completeness import ASSUMED_SHARE, Completeness
+from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.held_out import HeldOutSet, fold_of
 from mkge_jax.reranking.index import Index
+
+_TELLING = (
+    "verdict: log probability",
+    "query: need",
+    "verdict: logit",
+    "verdict: best",
+    "vectors: score",
+    "vectors: log softmax",
+    "vectors: reversed",
+    "counts: times the answer",
+    "counts: candidate's degree",
+    "kind: lift",
+    "query: known answers",
+    "query: degree",
+    "query: lift",
+    "query: answers for each anchor",
+    "query: facts of the relation",
+    "link: confidence",
+    "mention: confidence",
+    "paths: best of 2 steps",
+    "paths: summed of 2 steps",
+    "fused: holders max",
+)
+"""What tells a fact from a false triple."""
 
 
 def calibration(model: Model, index: Index) -> dict[str, Any] | None:
     if model.calibration is None:
         return None
     held_out = HeldOutSet.of(index, model.graph.test, model.graph.valid)
-    sample = suggestions.draw(held_out, model.reranker, model.calibration.directions)
-    return calibrating.table(model.calibration, sample)
+    return calibrating.table(model.calibration, held_out, model.reranker)
 
 
 def classification(model: Model, index: Index, split: str) -> dict[str, Any] | None:
     """The accuracy on a split's facts and false triples, if it has any.
 
-    A logistic regression decides, on what the confidence of a triple would rest on from either end. For test, it is
+    A logistic regression decides, on the verdict on a triple from either end. For test, it is
     fitted on valid's facts and false triples. For valid, and for test where valid has no false triples, each fold's is
     fitted on the other folds.
     """
@@ -55,15 +80,17 @@ def classification(model: Model, index: Index, split: str) -> dict[str, Any] | N
 
 
 def _from_both_ends(model: Model, index: Index, asked: np.ndarray, was_fitted_on: bool) -> np.ndarray:
-    """`[triples, features]`: the confidence's inputs for the tail as an answer to its query, and then for the head."""
+    """`[triples, features]`: `_TELLING` for the tail as an answer to its query, and then for the head."""
     anchor, role, answer = triples.by_role(asked, len(model.relations)).T
     queries, folds = Queries(anchor, role), np.tile(fold_of(asked), 2)
+    gaps = Gaps(index, Completeness.given(ASSUMED_SHARE, len(model.relations)))
 
     def of_batch(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         of_rows = folds[rows] if was_fitted_on else None
-        return rows, confidence.inputs_of_answers(
-            index, model.reranker, queries.select(rows), answer[rows], of_rows
-        ).of_list
+        verdict, *cells = confidence.of_answers(
+            index, model.reranker, gaps, queries.select(rows), answer[rows], of_rows
+        )
+        return rows, verdict.inputs(_TELLING, *cells)
 
     rows, inputs = parallel.joined(parallel.shared_out("Judging triples", of_batch, index.batches(queries)))
     return np.hstack(np.split(inputs[np.argsort(rows)], 2))

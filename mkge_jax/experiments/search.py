@@ -46,6 +46,8 @@ def tune(
     except ImportError:
         raise UserError('`tune` needs Optuna: pip install ".[tune]" in the checkout, or pip install optuna.') from None
     base = presets.configure(graph, **settings)
+    if base.preset == "instant":
+        raise UserError("--preset=instant trains nothing, so it has no settings to tune. Leave that flag out.")
     choices = {name: values for name, values in SPACES[space].items() if name not in settings}
     can_validate = len(graph.valid) > 0 and base.eval_every > 0
     if not (can_validate and choices) or files.is_remote(workdir) or (trials is not None and trials < 1):

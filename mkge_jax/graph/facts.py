@@ -1,12 +1,14 @@
 """An index of facts: the answers that each entity has in each role."""
 
 import functools
+from typing import TypeVar
 
 import numpy as np
 
 from mkge_jax.graph import triples
 from mkge_jax.graph.lookup import Lookup
 
+Roles = TypeVar("Roles", int, np.ndarray)
 _USUAL_LOOP_SHARE = 0.05
 
 
@@ -33,7 +35,7 @@ class Facts:
     def key(self, anchors: np.ndarray, roles: np.ndarray) -> np.ndarray:
         return anchors.astype(np.int64) * self.roles + roles
 
-    def opposite(self, roles: np.ndarray) -> np.ndarray:
+    def opposite(self, roles: Roles) -> Roles:
         """The same relations, asked from the other end."""
         return (roles + self.relations) % self.roles
 
@@ -43,12 +45,21 @@ class Facts:
         start = self.bounds[query]
         return triples.Answers(self.answer, start, self.bounds[query + found] - start)
 
+    def number(self, anchors: np.ndarray, roles: np.ndarray) -> np.ndarray:
+        """Each query's place among those that have answers, or −1."""
+        query, found = self._queries.find(self.key(anchors, roles))
+        return np.where(found, query, -1)
+
+    def of_role(self, role: int) -> np.ndarray:
+        """The places of the queries in this role."""
+        return self._by_role[role]
+
     def contains(self, anchors: np.ndarray, roles: np.ndarray, answers: np.ndarray) -> np.ndarray:
         return self._facts.find(self.key(anchors, roles) * self.entities + answers)[1]
 
     def answer_counts(self, role: int) -> np.ndarray:
         """`[entities]`: how many answers each has in this role."""
-        counts, queries = np.zeros(self.entities, np.int32), self._by_role[role]
+        counts, queries = np.zeros(self.entities, np.int32), self.of_role(role)
         counts[self.anchor[queries]] = self.sizes[queries]
         return counts
 

@@ -103,10 +103,19 @@ class Sparse(NamedTuple):
         """From parts of (query, entity, value), in which a pair may repeat."""
         nothing = np.zeros(0, int), np.zeros(0, np.int32), np.zeros(0, np.float32)
         query, entity, value = map(np.concatenate, zip(nothing, *parts, strict=True))
-        cells = query.astype(np.int64) << 32 | entity
-        order = cells.argsort()
-        first = run_starts(cells[order])
+        order, cells = ordering(query.astype(np.int64) * (int(entity.max(initial=0)) + 1) + entity)
+        first = run_starts(cells)
         return cls(query[order[first]], entity[order[first]], combine.reduceat(value[order], first))
+
+    @classmethod
+    def summed(cls, query: np.ndarray, entity: np.ndarray, value: np.ndarray | None = None) -> "Sparse":
+        """The sum of each pair's values, or without any its number of rows."""
+        if value is not None:
+            return cls.of([(query, entity, value)], np.add)
+        cells = np.sort(query.astype(np.int64) << 32 | entity)
+        first = run_starts(cells)
+        counts = np.diff(first, append=len(cells)).astype(np.float32)
+        return cls(cells[first] >> 32, cells[first].astype(np.int32), counts)
 
     def at(self, query: np.ndarray, entity: np.ndarray) -> np.ndarray:
         """For arrays that broadcast together."""
@@ -171,6 +180,35 @@ def fan_out(triples: np.ndarray, relations: int) -> tuple[np.ndarray, np.ndarray
 
     facts = count(triples)
     return facts / count(distinct(triples[:, [0, 1]])), facts / count(distinct(triples[:, [2, 1]]))
+
+
+def ordering(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The stable order of `int64` keys from 0 up, and the keys in it.
+
+    Where there is room, the places ride in the low bits, since a sort is several times faster than an `argsort`.
+    """
+    bits = len(keys).bit_length()
+    if int(keys.max(initial=0)).bit_length() + bits > 63:
+        order = keys.argsort(kind="stable")
+        return order, keys[order]
+    packed = keys << bits | np.arange(len(keys))
+    packed.sort()
+    return packed & (1 << bits) - 1, packed >> bits
+
+
+def best_first(owner: np.ndarray, priority: np.ndarray) -> np.ndarray:
+    """The order by owner and then by falling priority, with ties in their present order.
+
+    Positive floats order like their bits, and the leading 20 of those are enough.
+    """
+    falling = 2**20 - 1 - (priority.astype(np.float32).view(np.int32) >> 11)
+    return ordering(owner.astype(np.int64) << 20 | falling)[0]
+
+
+def best_of_each(owner: np.ndarray, priority: np.ndarray, most: int) -> np.ndarray:
+    """The start of each owner's part of `best_first`."""
+    order = best_first(owner, priority)
+    return order[place_in_run(owner[order]) < most]
 
 
 def run_starts(*columns: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 
 from mkge_jax.graph import triples
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.model import format_3
 from mkge_jax.rules import one_step
 from mkge_jax.rules.links import DEGREE_BUCKETS, NO_LINKS
 from mkge_jax.stage_settings import DEFAULT
@@ -17,7 +18,7 @@ _NEAR_LEVELS, _BARRED = 8, -20.0
 
 
 def to_present(manifest: Tree, tree: Tree) -> tuple[Tree, Tree]:
-    for step in (_from_format_1, _from_format_2)[manifest["format"] - 1 :]:
+    for step in (_from_format_1, _from_format_2, format_3.to_format_4)[manifest["format"] - 1 :]:
         manifest, tree = step(manifest, tree)
     return manifest, tree
 

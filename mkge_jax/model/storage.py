@@ -12,7 +12,7 @@ import safetensors
 from mkge_jax import files
 from mkge_jax.config import Config
 from mkge_jax.errors import UserError
-from mkge_jax.graph.graph import SPLITS, Attributes, Graph
+from mkge_jax.graph.graph import SPLITS, Attributes, Graph, Number
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.labels import Alias
 from mkge_jax.modalities import catalogue
@@ -20,24 +20,25 @@ from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.model import arrays as array_files
 from mkge_jax.model import migration
 from mkge_jax.model.journal import UNKNOWN, Journal
-from mkge_jax.model.trained import Model
-from mkge_jax.reranking.confidence import Calibration, Directions, Screen
+from mkge_jax.model.trained import CatchUp, Model
+from mkge_jax.reranking.completeness import Completeness
+from mkge_jax.reranking.confidence import Calibration, Directions, Estimator
 from mkge_jax.reranking.likeness import Basis
 from mkge_jax.reranking.logistic import Curve
 from mkge_jax.reranking.numbers import Differences
+from mkge_jax.reranking.reviews import NO_REVIEWS, Reviews
 from mkge_jax.reranking.ridge import Ridge
 from mkge_jax.reranking.stage import Mined, Reranker
 from mkge_jax.rules.one_step import OneStepRules
 from mkge_jax.rules.paths import PathRules
 from mkge_jax.stage_settings import StageSettings
 
-FORMAT = 3
+FORMAT = 4
 MODEL_FILE = "model.safetensors"
 SPARE_FILE = "updated.safetensors"
 """A second copy of a model that has been updated or tuned, since no `train` could make that again."""
 _LABELS = ("entities", "relations", "names", "descriptions", "kinds")
 _JOURNAL_ARRAYS = ("facts", "entities", "emptied")
-_LEARNED = ("networks", "newcomer_networks", "newcomer_odds")
 _OBJECTS = ("interaction", "modalities")
 _ENCODERS = ("text_encoder", "image_encoder", "image_weights")
 
@@ -72,16 +73,21 @@ def save(model: Model, workdir: files.PathLike) -> None:
         "rules": model.rules,
         "text_links": model.text_links,
         "mined": model.mined,
-        "reranker": reranker and {name: getattr(reranker, name) for name in _LEARNED},
-        "calibration": calibration and calibration.directions._asdict() | calibration.curve._asdict(),
-        "screen": calibration and calibration.screen,
+        "reranker": reranker and {"networks": reranker.networks},
+        "catch_up": model.catch_up,
     }
+    if calibration:
+        estimators = {name: own for name in ("estimator", "screen") if (own := getattr(calibration, name))}
+        manifest["calibration"] = {name: list(own.features) for name, own in estimators.items()}
+        curves = {name: own.curve for name, own in estimators.items()}
+        tree["calibration"] = calibration._asdict() | curves
     if graph.aliases:
         manifest["aliases"] = dict(graph.aliases)
     if model.is_updated:
         journal = vars(model.journal)
         manifest["journal"] = {name: value for name, value in journal.items() if name not in _JOURNAL_ARRAYS}
         manifest["removed"] = dict(graph.removed)
+        manifest["withdrawn_numbers"] = list(graph.withdrawn_numbers)
         tree["journal"] = {name: journal[name] for name in _JOURNAL_ARRAYS}
     # Not in safetensors' own metadata, which is too small for the labels of a large graph.
     tree["manifest"] = np.frombuffer(json.dumps(manifest, sort_keys=True).encode(), np.uint8)
@@ -187,6 +193,7 @@ def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any], workdir: str) -> 
         held_out=tuple(manifest["held_out"]),
         removed=manifest.get("removed", {}),
         aliases={old: Alias(*alias) for old, alias in manifest.get("aliases", {}).items()},
+        withdrawn_numbers=[Number(*row) for row in manifest.get("withdrawn_numbers", ())],
     )
     return Model(
         config=config,
@@ -203,7 +210,8 @@ def _model(manifest: Tree, tree: Tree, own: Mapping[str, Any], workdir: str) -> 
         mined=_mined(tree["mined"]) if "mined" in tree else None,
         reranker=Reranker(manifest["features"], **tree["reranker"]) if "reranker" in tree else None,
         stage_settings=StageSettings.from_json(manifest["stage_settings"]),
-        calibration=_calibration(tree.get("screen"), **tree["calibration"]) if "calibration" in tree else None,
+        calibration=_calibration(manifest["calibration"], tree["calibration"]) if "calibration" in tree else None,
+        catch_up=CatchUp(**tree["catch_up"]) if "catch_up" in tree else None,
         journal=_journal(manifest, tree, graph),
         workdir=workdir,
     )
@@ -216,15 +224,22 @@ def _journal(manifest: Tree, tree: Tree, graph: Graph) -> Journal:
     return Journal(**notes, **tree["journal"])
 
 
-def _calibration(screen: Tree | None, for_head: np.ndarray, **curve: np.ndarray) -> Calibration:
-    own_screen = Screen(Curve(**screen["curve"]), screen["bar"]) if screen else None
-    return Calibration(Directions(for_head), Curve(**curve), own_screen)
+def _calibration(features: Mapping[str, list[str]], tree: Tree) -> Calibration:
+    estimators = {name: Estimator(names, Curve(**tree[name])) for name, names in features.items()}
+    return Calibration(
+        directions=Directions(**tree["directions"]),
+        estimator=estimators["estimator"],
+        screen=estimators.get("screen"),
+        bar=float(tree.get("bar", 0)),
+        completeness=Completeness(**tree["completeness"]) if "completeness" in tree else None,
+        reviews=Reviews(**tree["reviews"]) if "reviews" in tree else NO_REVIEWS,
+    )
 
 
 def _mined(tree: Tree) -> Mined:
     return Mined(
         paths=PathRules(**tree["paths"]),
-        bases={name: Basis(**basis) for name, basis in tree["bases"].items()},
+        bases={name: Basis(**basis) for name, basis in tree.get("bases", {}).items()},
         differences=Differences(**tree["differences"]) if "differences" in tree else None,
         unconfirmed=tree["unconfirmed"],
         ridges={name: Ridge(**own) for name, own in tree.get("ridges", {}).items()},

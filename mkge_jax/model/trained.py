@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -26,8 +26,11 @@ from mkge_jax.graph.triples import occurring
 from mkge_jax.modalities.encoders import Encoders
 from mkge_jax.model.journal import Journal
 from mkge_jax.pretrained.identity import Identity
+from mkge_jax.reranking import calibrating
 from mkge_jax.reranking import index as indexes
+from mkge_jax.reranking.completeness import ASSUMED_SHARE, Completeness
 from mkge_jax.reranking.confidence import Calibration
+from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.index import Index, Stated
 from mkge_jax.reranking.stage import Mined, Reranker
 from mkge_jax.rules.evidence import Evidence
@@ -45,6 +48,13 @@ _OF_THE_VECTORS = ("config", "graph.entities", "encoders", "inputs", "own_views"
 _OF_THE_INDEX = (*_OF_THE_VECTORS, "graph", "captions", "rules", "text_links", "mined", "stage_settings")
 
 
+class CatchUp(NamedTuple):
+    """A row of `changes` for each of these entities."""
+
+    entities: np.ndarray
+    changes: np.ndarray
+
+
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """
@@ -52,12 +62,13 @@ class Model:
         graph: the data, less its picture files and features.
         inputs: what each modality other than structure read of the entities.
         captions: the entities' names, in the space of each modality whose encoder has a tower for text.
-        own_views: each modality's vectors, zero for an entity that lacks it.
+        own_views: each modality's vectors, zero for an entity that lacks it. An instant model has none.
         mix: the structure vector's weight in STR and SIR.
         tuned: tables from `with_params`, which take the place of those made from `own_views`.
         text_links: the mentions between entities, from `links.from_mentions`.
         mined: what the second stage has mined from the graph, if there is one; `reranker` is what it has learned.
-        calibration: what gives answers a confidence. A run without validation has none.
+        calibration: what gives answers a confidence. Only a model of an earlier format may have none.
+        catch_up: what answers add to the structure vectors, so that those know the valid and test triples too.
         journal: what `add` and `update` have brought.
         workdir: where it, or the model that it was made from, was loaded or trained.
     """
@@ -77,6 +88,7 @@ class Model:
     reranker: Reranker | None = None
     stage_settings: StageSettings = DEFAULT
     calibration: Calibration | None = None
+    catch_up: CatchUp | None = None
     journal: Journal = Journal()
     workdir: str = ""
     derived: Derived = dataclasses.field(default_factory=Derived)
@@ -85,7 +97,7 @@ class Model:
         object.__setattr__(self, "derived", self.derived.inherited(self))
 
     def __repr__(self) -> str:
-        name = self.scorer.interaction.name
+        name = self.scorer.interaction.name if self.has_vectors else "instant"
         return f"Model({name}, {len(self.entities):,} entities, {len(self.relations):,} relations)"
 
     @property
@@ -97,6 +109,19 @@ class Model:
     def relations(self) -> Sequence[str]:
         """The labels, in id order."""
         return self.graph.relations
+
+    @property
+    def has_vectors(self) -> bool:
+        """An instant model has none. Its tables hold zeros, so that its `score_fn` is the rules' bonus."""
+        return bool(self.own_views)
+
+    @property
+    def missing_shares(self) -> dict[str, float] | None:
+        """For each relation, the share of its true facts that confidence takes the data to lack."""
+        if not (self.calibration and self.calibration.completeness):
+            return None
+        shares = self.calibration.completeness.missing_shares(self.known_index)
+        return dict(zip(self.relations, shares.astype(float).round(4).tolist(), strict=True))
 
     @property
     def is_updated(self) -> bool:
@@ -129,12 +154,6 @@ class Model:
     def held_out_facts(self) -> Facts:
         """Those of valid and test."""
         return Facts(np.concatenate([self.graph.valid, self.graph.test]), len(self.entities), len(self.relations))
-
-    @derived_from("graph")
-    def unstated(self) -> Facts:
-        """The known facts that are no evidence: those of a valid or test split that came with the data."""
-        given = [self.splits[split] for split in ("valid", "test") if split not in self.graph.held_out]
-        return Facts(np.concatenate([NO_TRIPLES, *given]), len(self.entities), len(self.relations))
 
     @derived_from("graph")
     def denied(self) -> Facts:
@@ -179,17 +198,42 @@ class Model:
         The encoders and the second stage stay as they were.
         """
         require(params, Params, "params", "like model.params")
+        self.require_vectors("with_params")
         tuned, own = (jax.tree.map(np.asarray, (each.views, each.relations)) for each in (params, self.vectors))
         if jax.tree.map(np.shape, tuned) != jax.tree.map(np.shape, own):
             raise UserError(f"`params` must have the shapes of model.params, which are {jax.tree.map(np.shape, own)}.")
         if not all(np.isfinite(array).all() for array in jax.tree.leaves(tuned)):
             raise UserError("`params` hold NaN or infinite numbers.")
         views, relations = jax.tree.map(lambda array: array.astype(np.float32), tuned)
-        return dataclasses.replace(self, tuned=views, relation_table=relations)
+        return dataclasses.replace(self, tuned=views, relation_table=relations, catch_up=None)
+
+    def with_missing_share(self, share: float | None) -> "Model":
+        """The model with confidence for data that lacks this share of its true facts. With None it is estimated."""
+        if self.missing_shares is None:
+            raise UserError(
+                "This model's confidence is an earlier release's. Run `update --retrain` once, to renew it."
+            )
+        return dataclasses.replace(
+            self, config=dataclasses.replace(self.config, missing_share=share)
+        ).with_completeness()
+
+    def with_completeness(self) -> "Model":
+        """With a fresh estimate of what all its stated facts lack. No figure that is measured on test reads that."""
+        assert self.calibration
+        calibration = calibrating.with_completeness(
+            self.calibration, self.known_index, self.graph.kinds, self.stage_settings, self.config.missing_share
+        )
+        return dataclasses.replace(self, calibration=calibration)
+
+    def require_vectors(self, wanted: str) -> None:
+        if not self.has_vectors:
+            raise UserError(f"{wanted} needs vectors, and --preset=instant trains none. Train without that flag.")
 
     @derived_from(*_OF_THE_VECTORS)
     def tables(self) -> dict[str, np.ndarray]:
         """Each view with its gaps filled as in scoring, and `fused` where the model sums them."""
+        if not self.has_vectors:
+            return {FUSED: aligned.zeros((len(self.entities), 2))}
         views = [(modality.name, self.own_views[modality.name]) for modality in self.encoders.modalities]
         present = {name: view.present for name, view in views}
         tables = fusion.complete({name: view.values for name, view in views}, present)
@@ -205,7 +249,7 @@ class Model:
     @property
     def _is_plain_sum(self) -> bool:
         """Whether the score's only table is the sum of `own_views`, with no gap to fill."""
-        return self.scorer.views == [FUSED] and self.scorer.kind == "dot" and not self.tuned
+        return self.scorer.views == [FUSED] and self.scorer.kind == "dot" and self.has_vectors and not self.tuned
 
     @derived_from(*_OF_THE_VECTORS)
     def vectors(self) -> Params:
@@ -275,7 +319,7 @@ class Model:
     @derived_from(*_OF_THE_VECTORS)
     def likenesses(self) -> dict[str, Inputs]:
         """By space, the vectors whose cosines say how alike two entities are."""
-        found = {FUSED: Inputs(self.main_table, np.ones(len(self.entities), bool))}
+        found = {FUSED: Inputs(self.main_table, np.ones(len(self.entities), bool))} if self.has_vectors else {}
         for name, inputs in self.inputs.items():
             if (vectors := self.encoders.modality(name).likeness(inputs)) is not None:
                 found[name] = vectors
@@ -316,24 +360,38 @@ class Model:
             return self.train_only_index
         return self._index(Stated(self.train_facts, self.evidence, self.graph.kinds), mesh)
 
-    @derived_from(*_OF_THE_INDEX)
+    @derived_from(*_OF_THE_INDEX, "catch_up")
     def all_facts_index(self) -> Index:
-        """For answers from all that the user stated, which includes the triples that we held out ourselves."""
-        held_out = [self.splits[split] for split in self.graph.held_out]
-        if not sum(map(len, held_out)):
+        """For answers from all that the user stated, in any split."""
+        if len(self.known) == len(self.graph.train):
             return self.train_only_index
-        return self._index(self.stated(np.concatenate([self.graph.train, *held_out])), sharding.make_mesh())
+        answering = dataclasses.replace(self, own_views=self._caught_up_views) if self.catch_up else self
+        return answering._index(self.stated(self.known), sharding.make_mesh())
 
-    def select(self, entities: np.ndarray) -> "Model":
+    @derived_from("own_views", "catch_up")
+    def _caught_up_views(self) -> Mapping[str, Inputs]:
+        if self.catch_up is None:
+            return self.own_views
+        (entities, changes), structure = self.catch_up, self.own_views[STRUCTURE]
+        moved = Inputs(structure.values[entities] + changes, np.ones(len(entities), bool))
+        return {**self.own_views, STRUCTURE: structure.overlaid(entities, moved, len(structure.present))}
+
+    @derived_from(*_OF_THE_INDEX, "catch_up", "calibration")
+    def gaps(self) -> Gaps:
+        """Where the facts that `all_facts_index` lacks are."""
+        estimated = self.calibration and self.calibration.completeness
+        return Gaps(self.all_facts_index, estimated or Completeness.given(ASSUMED_SHARE, len(self.relations)))
+
+    def select(self, entities: np.ndarray, caught_up: bool = False) -> "Model":
         """The vectors and inputs of just these entities, as a model with no triples, texts or second stage."""
-        blank = [""] * len(entities)
+        blank, views = [""] * len(entities), self._caught_up_views if caught_up else self.own_views
         labels = [self.entities[entity] for entity in entities.tolist()]
         return Model(
             config=self.config,
             graph=Graph(labels, self.relations, NO_TRIPLES, NO_TRIPLES, NO_TRIPLES, blank, blank),
             encoders=self.encoders,
             inputs={name: rows.select(entities) for name, rows in self.inputs.items()},
-            own_views={name: rows.select(entities) for name, rows in self.own_views.items()},
+            own_views={name: rows.select(entities) for name, rows in views.items()},
             relation_table=self.relation_table,
             captions={name: rows.select(entities) for name, rows in self.captions.items()},
             tuned={name: table[entities] for name, table in self.tuned.items()},

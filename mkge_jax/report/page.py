@@ -16,7 +16,8 @@ def render(
     title: str, model: Model, graph: Graph, summary: dict[str, Any], history: History, metrics: dict[str, Any] | None
 ) -> str:
     """`graph` is the data that the run read, which has the pictures."""
-    curves = [figures.curve("Loss per triple", list(enumerate(history.losses, 1)), history.best_epoch)]
+    losses = list(enumerate(history.losses, 1))
+    curves = [figures.curve("Loss per triple", losses, history.best_epoch)] if losses else []
     if history.validations:
         note = (
             "This is score_fn on a sample of the valid triples, while training. The results above are for a whole split"
@@ -35,10 +36,10 @@ def render(
         summary=summary,
         history=history,
         metrics=metrics,
-        results=results + examples.top_rules(model),
+        results=results + tables.missing(model) + examples.top_rules(model),
         curves=curves,
         samples=examples.answers(model, graph, metrics["split"]) if metrics else {},
-        points=figures.entity_map(model, graph),
+        points=figures.entity_map(model, graph) if model.has_vectors else [],
         data=tables.data(summary),
         settings=Table(
             "Settings",

@@ -3,8 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from mkge_jax.model.trained import Model
 from mkge_jax.progress import some
 from mkge_jax.report.printing import Table
+from mkge_jax.reranking.completeness import BASES
 
 VIEW_TITLES = {
     "default": "default (what predict gives)",
@@ -14,6 +16,13 @@ VIEW_TITLES = {
     "IR": "IR  image",
     "STR": "STR structure + text",
     "SIR": "SIR structure + image",
+}
+_BASES = {
+    "given": "--missing_share",
+    "blanks": "its blanks",
+    "rule": "a near-certain rule",
+    "borrowed": "assumed: like the other relations, and at least a twentieth",
+    "assumed": "assumed: the data cannot tell",
 }
 _FIGURES = ("MR", "MRR", "Hits@1", "Hits@3", "Hits@10")
 
@@ -27,14 +36,15 @@ def _figures(metrics: Mapping[str, float], names: Sequence[str] = _FIGURES) -> l
 
 def results(metrics: Mapping[str, Any]) -> Table:
     views = dict(metrics["link_prediction"])
-    if views["score_fn"] == views["default"]:
+    if views.get("score_fn") == views["default"]:
         del views["score_fn"]
     rows = [[VIEW_TITLES[view], *_figures(own["filtered"])] for view, own in views.items()]
     rows.append(["the most frequent answer", *_figures(metrics["most_frequent"]["filtered"])])
     for name, part in metrics["slices"].items():
         if part["triples"]:
             rows.append([f"{name.replace('_', ' ')} ({part['triples']:,} triples)", *_figures(part["filtered"])])
-    rows.append(["relation prediction", *_figures(metrics["relation_prediction"]["filtered"])])
+    if of_relations := metrics["relation_prediction"]:
+        rows.append(["relation prediction", *_figures(of_relations["filtered"])])
     note = "MRR is the mean of 1 / rank of the hidden answer: 1 if it is always first, and 0.5 if always second."
     if judged := metrics["classification"]:
         note += " Accuracy on {true:,} true and {false:,} false triples: {accuracy:.3f}.".format(**judged)
@@ -51,10 +61,24 @@ def confidence(metrics: Mapping[str, Any]) -> list[Table]:
         [f"{level} or more", f"{own['suggestions']:,}", "" if own["precision"] is None else f"{own['precision']:.0%}"]
         for level, own in measured["at_least"].items()
     ]
-    note = "Counts are estimated for all queries, also those with no hidden answer."
+    note = "Here the test facts are all that is missing. Counts are estimated for all queries, answered or not."
     if measured["calibration_error"] is not None:
         note += f" Above 0.1, confidence is off by {measured['calibration_error']:.3f} on average."
     return [Table("Suggestions that are test facts", ["confidence", "suggestions", "precision"], rows, note=note)]
+
+
+def missing(model: Model) -> list[Table]:
+    """How incomplete each relation is taken to be, the largest first."""
+    if not (shares := model.missing_shares):
+        return []
+    assert model.calibration and model.calibration.completeness
+    counts, basis = model.known_index.counts, model.calibration.completeness.basis
+    rows = [
+        [label, _BASES[BASES[basis[relation]]], f"{counts[relation]:,}", f"{share:.0%}"]
+        for relation, (label, share) in sorted(enumerate(shares.items()), key=lambda item: -counts[item[0]])
+    ]
+    note = "Confidence rests on these shares. If you know better, give --missing_share, or review some suggestions."
+    return [Table("How much is missing", ["", "going by", "stated facts", "missing"], rows, 2, note)]
 
 
 def by_relation(metrics: Mapping[str, Any]) -> Table:

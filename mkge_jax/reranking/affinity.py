@@ -15,6 +15,7 @@ from mkge_jax.graph.facts import Facts
 from mkge_jax.stage_settings import StageSettings
 
 _CACHED_VALUES = 2**23
+_LEAST_KNOWN_KINDS, _STRAY_SHARE = 5, 0.02
 
 
 class Affinity(NamedTuple):
@@ -24,7 +25,9 @@ class Affinity(NamedTuple):
         share: the mean, over the traits, of the share of a trait's bearers that have the role.
         lift: the mean log of that share over what chance would give; `least_lift` is the lowest.
         is_misfit: whether it lacks the role, and its kind or its traits together speak clearly against it.
-        penalty: what the prior adds for it as the holder of a role that it lacks.
+        is_impossible: whether its kind has the role never, or only in a stray row. Without a kind, whether it is a
+            misfit that shares no trait with any holder.
+        penalty: what the prior adds for it as the holder of one more answer in the role.
         need: roughly how many answers in the role it is missing, were the data to grow by its own size. For a group
             of holders, it is that of one with a single answer.
     """
@@ -33,6 +36,7 @@ class Affinity(NamedTuple):
     lift: np.ndarray
     least_lift: np.ndarray
     is_misfit: np.ndarray
+    is_impossible: np.ndarray
     penalty: np.ndarray
     need: np.ndarray
 
@@ -41,6 +45,7 @@ class Affinities:
     """
     Attributes:
         group: of each entity.
+        members: how many each group has; `linked` is the same, or 0 if they have no facts.
         of: gives a role's `Affinity` by group.
     """
 
@@ -60,18 +65,18 @@ class Affinities:
         bearer, trait = np.append(bearer, has_kind), np.append(facts.role[place], self._kind[has_kind])
         order = np.argsort(bearer, kind="stable")
         self._bearer, self._trait, self._bounds = bearer[order], trait[order], triples.bounds(bearer, len(example))
-        self._members = np.bincount(group)
+        self.members = np.bincount(group)
         # Entities without any fact say nothing about what goes together.
-        self._linked = self._members * (facts.degree[example] > 0)
-        self._bearers = np.bincount(trait, self._linked[bearer], facts.roles + len(numbers))
+        self.linked = self.members * (facts.degree[example] > 0)
+        self._bearers = np.bincount(trait, self.linked[bearer], facts.roles + len(numbers))
         self._with_one_answer = np.bincount(facts.role[facts.sizes == 1], minlength=facts.roles)
         self.of = functools.lru_cache(max(_CACHED_VALUES // len(example), 4))(self._of)
 
     def _of(self, role: int) -> Affinity:
         groups, traits, misfit = self.group_count, np.diff(self._bounds), np.log(self._settings.misfit_lift)
         is_holder = np.bincount(self._bearer[self._trait == role], minlength=groups) > 0
-        together = np.bincount(self._trait, (self._members * is_holder)[self._bearer], len(self._bearers))
-        by_chance = self._bearers * self._facts.holders[role] / max(self._linked.sum(), 1)
+        together = np.bincount(self._trait, (self.members * is_holder)[self._bearer], len(self._bearers))
+        by_chance = self._bearers * self._facts.holders[role] / max(self.linked.sum(), 1)
         lift = np.log((together + 1) / (by_chance + 1), dtype=np.float32)
         share = (together / np.maximum(self._bearers, 1)).astype(np.float32)
         lift[role] = share[role] = 0
@@ -85,15 +90,46 @@ class Affinities:
         least_lift = np.zeros(groups, np.float32)
         least_lift[traits > 0] = np.minimum.reduceat(lift[self._trait], self._bounds[:-1][traits > 0])
         is_misfit = ~is_holder & ((mean_lift < misfit) | ((self._kind >= 0) & (lift[self._kind] < misfit)))
-        penalty = np.float32(self._settings.lift_weight) * np.minimum(mean_lift, 0) * ~is_holder
+
+        of_kinds = together[self._facts.roles :].sum()
+        is_stray = together <= _STRAY_SHARE * np.minimum(of_kinds, self._bearers)
+        by_kind = is_stray[self._kind] & (of_kinds >= _LEAST_KNOWN_KINDS)
+        is_impossible = np.where(self._kind >= 0, by_kind, is_misfit & (mean_share == 0))
 
         # An entity without traits could be anything.
         plausibility = np.where(mean_lift != 0, mean_share + 1e-4, 0.1) * np.where(is_misfit, 0.01, 1)
         # The facts that are an entity's only one in the role stand for those of entities that have none yet.
         only, facts = self._with_one_answer[role] + 0.5, self._facts.counts[role]
-        lacking = plausibility @ (self._members * ~is_holder) + 1e-3
+        lacking = plausibility @ (self.members * ~is_holder) + 1e-3
         need = np.where(is_holder, (facts - only + 1) / (facts + 1), np.minimum(plausibility * only / lacking, 4))
-        return Affinity(mean_share, mean_lift, least_lift, is_misfit, penalty, need.astype(np.float32))
+        if_holder = self._settings.quota_weight * np.log(np.clip(4 * (facts - only + 1) / (facts + 1), 0.02, 1))
+        penalty = np.where(is_holder, np.float32(if_holder), self._settings.lift_weight * np.minimum(mean_lift, 0))
+        return Affinity(mean_share, mean_lift, least_lift, is_misfit, is_impossible, penalty, need.astype(np.float32))
+
+    def kinds(self, entities: np.ndarray) -> np.ndarray:
+        """A number for each entity's kind, or −1."""
+        return self._kind[self.group[entities]].astype(np.int64)
+
+    def answers_by_trait(self, most: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """For each role and each trait that ever goes with it: the role, whether the trait is a kind, and counts.
+
+        Those are of the trait's bearers, by their number of answers in the role, from none to `most` or more. A holder
+        that has no other role is left out, since without this one it would not be seen.
+        """
+        from scipy import sparse  # Answering does not need it.
+
+        facts, shape = self._facts, (self.group_count, len(self._bearers))
+        bears = sparse.csr_array((np.ones(len(self._trait)), (self._bearer, self._trait)), shape)
+        is_seen = np.bincount(facts.anchor)[facts.anchor] > 1
+        cells = facts.role * (most + 1) + np.minimum(facts.sizes, most) * is_seen, self.group[facts.anchor]
+        found = (sparse.csr_array((np.ones(len(is_seen)), cells), (facts.roles * (most + 1), shape[0])) @ bears).tocoo()
+        role, answers = np.divmod(found.row.astype(np.int64), most + 1)
+        pairs, pair = triples.numbered(role * shape[1] + found.col)
+        counts, (role, trait) = np.zeros((len(pairs), most + 1)), np.divmod(pairs, shape[1])
+        counts[pair, answers] = found.data
+        counts[:, 0] = self._bearers[trait] - counts.sum(1)
+        is_another = role != trait
+        return role[is_another], trait[is_another] >= facts.roles, counts[is_another]
 
     def at(self, roles: np.ndarray, entities: np.ndarray) -> Affinity:
         """For `[queries]` roles and `[queries, ...]` entities."""

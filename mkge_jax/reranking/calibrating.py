@@ -1,56 +1,69 @@
-"""Fitting confidence on a sample of suggestions, and measuring it on another."""
+"""Giving a model its confidence, and measuring that on hidden triples."""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-from mkge_jax import parallel
-from mkge_jax.reranking import logistic
-from mkge_jax.reranking.confidence import Calibration, Directions, Screen
-from mkge_jax.reranking.suggestions import Suggestions
+from mkge_jax.graph.facts import Facts
+from mkge_jax.reranking import completeness, logistic, shipped, suggestions
+from mkge_jax.reranking.affinity import Affinities
+from mkge_jax.reranking.completeness import Completeness
+from mkge_jax.reranking.confidence import Calibration, Directions, Estimator
+from mkge_jax.reranking.held_out import HeldOutSet
+from mkge_jax.reranking.reviews import NO_REVIEWS
+from mkge_jax.reranking.stage import Reranker
+from mkge_jax.stage_settings import StageSettings
 
-_LIKELY, _OVERLOOKED, _HIGHEST_BAR, _LEAST_LIKELY = 0.1, 0.003, 0.005, 300
-"""The bar may screen out this share of the facts that would be likely, if there are enough of those to tell."""
+
+def pretrained(facts: Facts, with_screen: bool) -> Calibration:
+    screen, bar = shipped.screen() if with_screen else (None, 0.0)
+    return Calibration(Directions.of(facts), shipped.confidence(), screen, bar).for_relations(facts)
 
 
-def fit(directions: Directions, samples: Sequence[Suggestions]) -> Calibration | None:
-    """The first sample is validation's, and a second is that of the simulated cold start."""
-    whole = parallel.joined(samples)
-    if not len(whole.weight):
-        return None
+def with_completeness(
+    calibration: Calibration, facts: Facts, kinds: Sequence[str], settings: StageSettings, given: float | None
+) -> Calibration:
+    """For a graph of these facts. `given` is the user's own share of missing facts."""
+    if given is not None:
+        return calibration._replace(completeness=Completeness.given(given, facts.relations))
+    roles = calibration.directions.roles(np.arange(facts.relations))
+    return calibration._replace(completeness=completeness.estimate(facts, Affinities(facts, kinds, settings), roles))
 
-    def curve(part: str) -> logistic.Curve:
-        first, both = (
-            logistic.Sample(
-                getattr(sample.inputs, part), sample.inputs.relations, sample.is_fact, sample.weight, sample.unlabelled
-            )
-            for sample in (samples[0], whole)
-        )
-        fitted = logistic.fit(both, len(directions.for_head))
-        # Simulated entities lack all their triples. Any new entities that valid has show how many real ones lack.
-        return fitted.held_to(first) if len(samples) > 1 else fitted
 
-    calibration = Calibration(directions, curve("of_list"))
-    is_likely = whole.is_fact & (calibration(whole.inputs) >= _LIKELY)
-    if not whole.inputs.of_pair.size or is_likely.sum() < _LEAST_LIKELY:
+def adapted(
+    calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None, unlabelled: float
+) -> Calibration:
+    """Fitted further on a graph's own hidden triples. `unlabelled` is as in `logistic.Sample`."""
+    names, curve = calibration.estimator
+    inputs, relations, is_fact, weight = suggestions.draw(
+        held_out,
+        reranker,
+        calibration.directions,
+        held_out.gaps(),
+        lambda verdict, query, place: verdict.inputs(names, query, place),
+        was_fitted_on=True,
+    )
+    if not is_fact.any():
         return calibration
-    screen = curve("of_pair")
-    estimates = screen(whole.inputs.of_pair[is_likely], whole.inputs.relations[is_likely])
-    bar = np.quantile(estimates, _OVERLOOKED)
-    return calibration._replace(screen=Screen(screen, np.array(min(bar, _HIGHEST_BAR), np.float32)))
+    sample = logistic.Sample(inputs, relations, is_fact, weight, np.full(len(weight), unlabelled))
+    return calibration._replace(estimator=Estimator(names, logistic.fit(sample, held_out.known.relations, curve)))
 
 
-def table(calibration: Calibration, sample: Suggestions) -> dict:
-    """How confidence fares on a sample: its error among suggestions above 0.1, and precision at three levels."""
-    confidence = calibration(sample.inputs)
-    above = np.flatnonzero(confidence > 0.1)
-    gaps = np.bincount(
-        (confidence[above] * 10).astype(int).clip(max=9), (sample.weight * (confidence - sample.is_fact))[above]
+def table(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None) -> dict:
+    """How confidence fares if these triples are all that is missing: its `error`, and precision at three levels."""
+    unreviewed = calibration._replace(reviews=NO_REVIEWS)
+    confidence, _, is_fact, weight = suggestions.draw(
+        held_out, reranker, calibration.directions, held_out.gaps(), unreviewed.of
     )
     levels = {}
     for level in (0.5, 0.8, 0.9):
-        count = float(sample.weight[confidence >= level].sum())
-        right = float(sample.weight[(confidence >= level) & sample.is_fact].sum())
+        count, right = float(weight[confidence >= level].sum()), float(weight[(confidence >= level) & is_fact].sum())
         levels[str(level)] = {"suggestions": round(count), "precision": right / count if count else None}
-    error = float(np.abs(gaps).sum() / sample.weight[above].sum()) if len(above) else None
-    return {"calibration_error": error, "at_least": levels}
+    return {"calibration_error": error(confidence, is_fact, weight), "at_least": levels}
+
+
+def error(confidence: np.ndarray, is_true: np.ndarray, weight: np.ndarray) -> float | None:
+    """Among confidences above 0.1, in bins of a tenth, the mean distance between confidence and precision."""
+    above = np.flatnonzero(confidence > 0.1)
+    gaps = np.bincount((confidence[above] * 10).astype(int).clip(max=9), (weight * (confidence - is_true))[above])
+    return float(np.abs(gaps).sum() / weight[above].sum()) if len(above) else None

@@ -159,12 +159,9 @@ def _products(
     def cosines(vectors: list[jax.Array], rows: jax.Array) -> jax.Array:
         return jnp.einsum("vd,cd->vc", jnp.vstack(vectors), rows, precision="highest")
 
-    measures, to_answers, to_holders = (
-        {("vectors", "score"): score(anchor.views, candidate.views, for_head > 0)},
-        {},
-        {},
-    )
-    if whole.spaces:
+    measures = {("vectors", "score"): score(anchor.views, candidate.views, for_head > 0)}
+    to_answers, to_holders = {}, {}
+    if FUSED in whole.spaces:
         measures["vectors", "reversed"] = score(candidate.views, anchor.views, for_head == 0)
     if whole.content is not None:
         content = [{FUSED: end.content} for end in (anchor, candidate)]

@@ -1,61 +1,33 @@
-"""Confidence: the share of such suggestions that turned out to be hidden facts on validation.
+"""Confidence: the probability that a suggestion is true, for the data as the user gave it.
 
-A triple is always judged as an answer to the same query, whichever way it was asked for. So it has one confidence.
-That query costs as much as the question itself, so a triple is first screened by what its two ends alone say. If that
-gives it next to no chance, the screen's estimate is its confidence.
+It rests on the ranker's verdict, and on how many answers the query lacks. A triple is always judged as an answer to the
+same query, whichever way it was asked for, so it has one confidence. That query costs as much as the question itself,
+so a triple is first screened by what its two ends alone say. If that gives it next to no chance, the estimate stands.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mkge_jax import parallel
+from mkge_jax.caching import once
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.triples import Queries
+from mkge_jax.reranking import logistic, order
+from mkge_jax.reranking.completeness import Completeness
 from mkge_jax.reranking.features import Described
+from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.index import Index
 from mkge_jax.reranking.logistic import Curve
 from mkge_jax.reranking.pairs import Pairs
 from mkge_jax.reranking.rerank import Ranking, judge
+from mkge_jax.reranking.reviews import NO_REVIEWS, Reviews
 from mkge_jax.reranking.shortlist import Shortlist
 from mkge_jax.reranking.stage import Reranker
 
 _CLEARLY_MORE = 1.2
-_OF_THE_ENDS = (
-    "counts: times the answer",
-    "counts: candidate's degree",
-    "kind: lift",
-    "query: is new",
-    "query: known answers",
-    "query: degree",
-    "query: lift",
-)
-# These lists and their order are part of the model's format. A model lacks the features that its index lacks.
-_OF_THE_LIST = (
-    "vectors: score",
-    "vectors: log softmax",
-    *_OF_THE_ENDS,
-    "query: answers for each anchor",
-    "query: facts of the relation",
-    "link: confidence",
-    "mention: confidence",
-    "paths: best of 2 steps",
-    "paths: summed of 2 steps",
-    "vectors: reversed",
-    "fused: holders max",
-    "query: anchor has text",
-    "query: candidate has text",
-)
-_OF_THE_PAIR = (
-    "kind: share",
-    "query: need",
-    "vectors: score",
-    "vectors: reversed",
-    *_OF_THE_ENDS,
-    "link: confidence",
-    "mention: confidence",
-)
+_NEXT_TO_NONE, _ROOM_FOR_A_RULE = 1e-5, 0.01
 
 
 class Directions(NamedTuple):
@@ -79,102 +51,156 @@ class Directions(NamedTuple):
         return Queries(anchors, self.roles(relation)), answers
 
 
-class CalibrationInputs(NamedTuple):
-    """What the confidence of `n` triples rests on.
+class Verdict:
+    """What a confidence can rest on, by name: some pairs' features, their `ranking` if they have one, and gaps."""
 
-    Attributes:
-        of_list: `[n, features]`, from their queries' rankings.
-        of_pair: `[n, features]`, which need no ranking. There are none without a second stage.
-        floor: `[n]`, from `Pairs.least_confidence`.
-    """
+    def __init__(self, features: Described, gaps: Gaps, ranking: Ranking | None = None):
+        self.features, self.pairs, self.gaps, self._ranking = features, features.pairs, gaps, ranking
 
-    of_list: np.ndarray
-    of_pair: np.ndarray
-    relations: np.ndarray
-    floor: np.ndarray
+    @property
+    def ranking(self) -> Ranking:
+        assert self._ranking
+        return self._ranking
+
+    @once
+    def lacking(self) -> np.ndarray:
+        """`[queries, 1]`: how many answers each query lacks."""
+        return self.gaps.expected(self.pairs.roles[:, 0], self.pairs.anchors) + _NEXT_TO_NONE
+
+    @once
+    def share(self) -> np.ndarray:
+        """The chance that a candidate is one missing answer, if one is missing."""
+        ranked = order.listed_scores(self.ranking) if self.pairs.index.mined else self.ranking.log_probability
+        return np.exp(ranked.clip(-30, -1e-3))
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        """A feature that the model lacks is 0."""
+        if name in _OF_THE_VERDICT:
+            return _OF_THE_VERDICT[name](self)
+        return self.features[name] if name in self.features.declared else np.zeros((1, 1))
+
+    def inputs(self, names: Sequence[str], query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        """`[n, names + 1]`. The last column says whether an end is new."""
+        columns = [np.broadcast_to(self[name], self.pairs.candidates.shape) for name in (*names, "gaps: an end is new")]
+        return np.stack([values[query, place] for values in columns], axis=1, dtype=np.float32)
 
 
-class Screen(NamedTuple):
-    """Below the `bar`, its estimate stands."""
+def _log_odds(chance: np.ndarray) -> np.ndarray:
+    return np.log(chance / (1 - chance))
 
+
+def _surprise(name: str) -> Callable[[Verdict], np.ndarray]:
+    """Evidence for a candidate is also evidence that the query lacks one, the more so the less that was expected."""
+    return lambda v: v[name] * np.clip(-np.log(v.lacking), 0, 4)
+
+
+_OF_THE_VERDICT: dict[str, Callable[[Verdict], np.ndarray]] = {
+    "verdict: chance": lambda v: _log_odds(v.share * np.minimum(v.lacking, 0.999)) + np.log(np.maximum(v.lacking, 1)),
+    "verdict: odds": lambda v: _log_odds(v.share),
+    "verdict: log probability": lambda v: v.ranking.log_probability,
+    "verdict: logit": lambda v: v.ranking.logits,
+    "verdict: best": lambda v: v.ranking.log_probability[:, :-1].max(1, keepdims=True),
+    "surprise: link": _surprise("link: confidence"),
+    "surprise: rules": _surprise("prior: bonus"),
+    "gaps: anchor": lambda v: np.log(v.lacking),
+    "gaps: candidate": lambda v: np.log(v.gaps.expected(v.pairs.opposite[:, 0], v.pairs.candidates) + _NEXT_TO_NONE),
+    "gaps: relation": lambda v: np.log(v.gaps.odds[v.pairs.roles] + _NEXT_TO_NONE),
+    "gaps: an end is new": lambda v: v.pairs.index.is_new[v.pairs.anchors] | v.pairs.index.is_new[v.pairs.candidates],
+}
+
+
+class Estimator(NamedTuple):
+    """A curve, and the names of its inputs."""
+
+    features: Sequence[str]
     curve: Curve
-    bar: np.ndarray
+
+    def logits(self, verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        relations = verdict.pairs.roles[query, 0] % verdict.pairs.index.facts.relations
+        return self.curve.logits(verdict.inputs(self.features, query, place), relations)
+
+    def for_relations(self, relations: int) -> "Estimator":
+        return self._replace(curve=self.curve.for_relations(relations))
 
 
 class Calibration(NamedTuple):
-    directions: Directions
-    curve: Curve
-    screen: Screen | None = None
+    """
+    Attributes:
+        screen: it needs no ranking. Below the `bar`, its estimate stands.
+        completeness: of all the stated facts. A model of an earlier format has none, and rules out no answer.
+    """
 
-    def __call__(self, inputs: CalibrationInputs) -> np.ndarray:
-        estimate = self.curve(inputs.of_list, inputs.relations)
+    directions: Directions
+    estimator: Estimator
+    screen: Estimator | None = None
+    bar: float = 0.0
+    completeness: Completeness | None = None
+    reviews: Reviews = NO_REVIEWS
+
+    def logits(self, verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        """For these places of a ranking, whose queries must be those that judge. Reviews are not counted yet."""
+        logits = self.estimator.logits(verdict, query, place)
         if self.screen:
-            screened = self.screen.curve(inputs.of_pair, inputs.relations)
-            estimate = np.where(screened < self.screen.bar, screened, estimate)
-        return np.maximum(estimate, inputs.floor)
+            screened = self.screen.logits(verdict, query, place)
+            logits = np.where(logistic.probability(screened) < self.bar, screened, logits)
+        return logits
+
+    def of(self, verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        return self.finished(self.logits(verdict, query, place), verdict, query, place)
+
+    def finished(self, logits: np.ndarray, verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        pairs, floor = verdict.pairs, verdict.pairs.least_confidence[query, place].astype(float)
+        if self.completeness:
+            floor *= verdict.lacking[query, 0] > _ROOM_FOR_A_RULE
+        shifts = self.reviews.shifts(pairs.roles[query, 0] % pairs.index.facts.relations)
+        return logistic.probability(np.maximum(logits, _log_odds(floor.clip(1e-30, 1 - 1e-9))) + shifts)
 
     def for_relations(self, facts: Facts) -> "Calibration":
         """The same for a graph that has gained relations."""
         known = self.directions.for_head
-        directions = Directions(np.concatenate([known, Directions.of(facts).for_head[len(known) :]]))
-        screen = self.screen and self.screen._replace(curve=self.screen.curve.for_relations(facts.relations))
-        return Calibration(directions, self.curve.for_relations(facts.relations), screen)
+        return self._replace(
+            directions=Directions(np.concatenate([known, Directions.of(facts).for_head[len(known) :]])),
+            estimator=self.estimator.for_relations(facts.relations),
+            screen=self.screen and self.screen.for_relations(facts.relations),
+        )
 
 
-def inputs_of(ranking: Ranking, query: np.ndarray, place: np.ndarray) -> CalibrationInputs:
-    """For these places of a ranking's shortlists. Its queries must be those by which their triples are judged."""
-    features, pairs, verdict = ranking.features, ranking.pairs, ranking.log_probability
-    named = [features[name] for name in _OF_THE_LIST if name in features.declared]
-    columns = [verdict, features["query: need"], ranking.logits, *named, verdict[:, :-1].max(1, keepdims=True)]
-    return CalibrationInputs(
-        of_list=_picked(pairs, columns, query, place),
-        of_pair=_of_pair(features, query, place) if pairs.index.mined else np.zeros((len(query), 0), np.float32),
-        relations=pairs.roles[query, 0] % pairs.index.facts.relations,
-        floor=pairs.least_confidence[query, place],
-    )
+def of_answers(
+    index: Index,
+    reranker: Reranker | None,
+    gaps: Gaps,
+    queries: Queries,
+    answers: np.ndarray,
+    folds: np.ndarray | None = None,
+) -> tuple[Verdict, np.ndarray, np.ndarray]:
+    """For one given answer to each query of a batch: the verdict, and the answers' queries and places in it."""
+    ranking = judge(index, reranker, queries, answers, folds)
+    return Verdict(ranking.features, gaps, ranking), np.arange(len(answers)), np.full(len(answers), -1)
 
 
-def inputs_of_answers(
-    index: Index, reranker: Reranker | None, queries: Queries, answers: np.ndarray, folds: np.ndarray | None = None
-) -> CalibrationInputs:
-    """For one given answer to each query of a batch."""
-    return inputs_of(
-        judge(index, reranker, queries, answers, folds), np.arange(len(answers)), np.full(len(answers), -1)
-    )
-
-
-def _of_pair(features: Described, query: np.ndarray, place: np.ndarray) -> np.ndarray:
-    cosines = sorted(f"{space}: direct" for space in features.pairs.index.tables.directions)
-    return _picked(features.pairs, [features[name] for name in (*_OF_THE_PAIR, *cosines)], query, place)
-
-
-def _picked(pairs: Pairs, columns: Sequence[np.ndarray], query: np.ndarray, place: np.ndarray) -> np.ndarray:
-    """`[n, columns + 1]`. The last says whether an end is new."""
-    columns = [*columns, pairs.index.is_new[pairs.anchors] | pairs.index.is_new[pairs.candidates]]
-    inputs = np.empty((len(query), len(columns)), np.float32)
-    for number, values in enumerate(columns):
-        inputs[:, number] = values[query, place if values.shape[1] > 1 else 0]
-    return inputs
-
-
-def of_triples(index: Index, reranker: Reranker | None, calibration: Calibration, facts: np.ndarray) -> np.ndarray:
-    """The confidence of each triple. That of a stated one is 1, and that of an unusual loop 0."""
+def of_triples(
+    index: Index, reranker: Reranker | None, calibration: Calibration, gaps: Gaps, facts: np.ndarray
+) -> np.ndarray:
+    """The confidence of each triple. That of a stated one is 1, and that of one that cannot be is 0."""
     queries, answers = calibration.directions.queries(facts)
     is_stated = index.facts.contains(*queries, answers)
-    is_odd_loop = (queries.anchors == answers) & ~index.facts.usual_loops[queries.roles]
-    confidence, open_ = is_stated.astype(float), np.flatnonzero(~is_stated & ~is_odd_loop)
+    is_ruled_out = (queries.anchors == answers) & ~index.facts.usual_loops[queries.roles]
+    if calibration.completeness:
+        is_ruled_out |= gaps.rules_out(*queries, answers)
+    confidence, is_open = is_stated.astype(float), ~is_stated & ~is_ruled_out
 
     def screen(rows: np.ndarray) -> None:
         assert calibration.screen
         pairs = Pairs(index, Shortlist.unlisted(queries.select(rows), answers[rows, None]))
-        inputs = _of_pair(Described(pairs), np.arange(len(rows)), np.zeros(len(rows), int))
-        confidence[rows] = np.maximum(calibration.screen.curve(inputs, facts[rows, 1]), pairs.least_confidence[:, 0])
+        cells = Verdict(Described(pairs), gaps), np.arange(len(rows)), np.zeros(len(rows), int)
+        logits = calibration.screen.logits(*cells)
+        confidence[rows] = calibration.finished(logits, *cells)
+        is_open[rows] = logistic.probability(logits) >= calibration.bar
 
     def in_full(rows: np.ndarray) -> None:
-        confidence[rows] = calibration(inputs_of_answers(index, reranker, queries.select(rows), answers[rows]))
+        confidence[rows] = calibration.of(*of_answers(index, reranker, gaps, queries.select(rows), answers[rows]))
 
-    if calibration.screen:
-        parallel.each(screen, [open_[rows] for rows in index.batches(queries.select(open_))])
-        open_ = open_[confidence[open_] >= calibration.screen.bar]
-    parallel.each(in_full, [open_[rows] for rows in index.batches(queries.select(open_))])
+    for step in (screen, in_full) if calibration.screen else (in_full,):
+        open_ = np.flatnonzero(is_open)
+        parallel.each(step, [open_[rows] for rows in index.batches(queries.select(open_))])
     return confidence

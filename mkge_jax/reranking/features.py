@@ -6,35 +6,22 @@ lists the names that its networks read, so a feature that changes its meaning ne
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
+from mkge_jax.reranking import profiles
 from mkge_jax.reranking.index import Index
 from mkge_jax.reranking.pairs import Pairs, PathCells
 from mkge_jax.rules import mentions
 from mkge_jax.rules.one_step import confidence_to_score
 
 Compute = Callable[[Pairs], np.ndarray]
-
-
-class Feature(NamedTuple):
-    """`reasons` tells by the group what moved an answer. The result broadcasts to `[queries, places]`."""
-
-    group: str
-    compute: Compute
-
+"""The result broadcasts to `[queries, places]`."""
 
 _ALWAYS: dict[str, dict[str, Compute]] = {
     "prior": {
         "gap": lambda p: p.gap,
         "log softmax": lambda p: p.shortlist.log_softmax(p.gap),
-    },
-    "vectors": {
-        "score": lambda p: p.score,
-        "log softmax": lambda p: p.score - p.normaliser[:, None],
-        "among the listed": lambda p: p.shortlist.log_softmax(p.score),
-        "rank": lambda p: p.shortlist.log_rank(p.score),
     },
     "counts": {
         "times the answer": lambda p: np.log1p(p.times_the_answer),
@@ -64,6 +51,13 @@ _ALWAYS: dict[str, dict[str, Compute]] = {
         "anchors for each answer": lambda p: np.log(p.relation_size / (p.index.facts.holders[p.opposite] + 1)),
     },
 }
+_OF_VECTORS: dict[str, Compute] = {
+    "present": lambda p: np.ones((1, 1)),
+    "score": lambda p: p.score,
+    "log softmax": lambda p: p.score - p.normaliser[:, None],
+    "among the listed": lambda p: p.shortlist.log_softmax(p.score),
+    "rank": lambda p: p.shortlist.log_rank(p.score),
+}
 
 
 def _earliness(pairs: Pairs, by_candidate: bool) -> np.ndarray:
@@ -80,7 +74,10 @@ def _path_share(pairs: Pairs, of_best: bool) -> np.ndarray:
 
 
 _OF_RULES: dict[str, dict[str, Compute]] = {
-    "prior": {"pull": lambda p: p.pull},
+    "prior": {"pull": lambda p: p.pull, "bonus": lambda p: np.maximum(p.bonus, 0)},
+    "counts": {
+        "candidate's need": lambda p: np.log(p.index.affinities.need(p.opposite[:, 0], p.candidates).clip(0.01, 1))
+    },
     "link": {
         "confidence": lambda p: confidence_to_score(p.links.cells.max(p.links.matches.confidence * (p.links.sort < 0))),
         "count": lambda p: np.log1p(p.links.cells.sum(p.links.sort < 0)),
@@ -117,6 +114,34 @@ _OF_NUMBERS: dict[str, Compute] = {
     "worst": lambda p: p.number_odds.min(-1),
     "count": lambda p: np.log1p(np.sum(p.number_odds != 0, -1)),
 }
+# `Pairs.shared` has these.
+_OF_SHARED_FACTS = (
+    "cosine",
+    "nearest voter",
+    "votes",
+    "share of the votes",
+    "near votes",
+    "share of the near votes",
+    "share of the diluted votes",
+    "best rule",
+    "best proven rule",
+    "mean rule",
+    "squared rules",
+    "cosine with the answers",
+    "best rule of the answers",
+    "squared rules of the answers",
+    "voters",
+    "near voters",
+)
+_SHARED_AND_RELATIVE = (
+    "cosine",
+    "nearest voter",
+    "near votes",
+    "best rule",
+    "mean rule",
+    "squared rules",
+    "cosine with the answers",
+)
 # `comparisons` measures these.
 _OF_EACH_SPACE = ("direct", "holders max", "holders mean", "holders vote", "answers max", "answers mean")
 _OF_NEIGHBOURS = ("neighbour mean", "neighbour mean to candidate", "anchor to neighbour mean")
@@ -132,6 +157,21 @@ def _measured(group: str, names: Sequence[str]) -> dict[str, Compute]:
     for name in sorted(set(names) & set(_ALSO_RELATIVE)):
         features[f"{name}, to the best"] = functools.partial(read, name, True)
     return features
+
+
+def _of_shared_facts() -> dict[str, Compute]:
+    def on_a_log_scale(name: str, pairs: Pairs) -> np.ndarray:
+        return np.log1p(100 * pairs.shared[name])
+
+    def to_the_best(name: str, pairs: Pairs) -> np.ndarray:
+        return np.minimum(pairs.shared[name] / (pairs.shortlist.best(pairs.shared[name]) + 1e-6), 1)
+
+    features: dict[str, Compute] = {name: functools.partial(on_a_log_scale, name) for name in _OF_SHARED_FACTS}
+    return features | {f"{name}, to the best": functools.partial(to_the_best, name) for name in _SHARED_AND_RELATIVE}
+
+
+def _of_the_role(group: str, names: Sequence[str]) -> dict[str, Compute]:
+    return {name: functools.partial(lambda name, pairs: pairs.profile[group, name], name) for name in names}
 
 
 def _of_length(steps: int) -> dict[str, Compute]:
@@ -152,24 +192,29 @@ def _of_modality(name: str, index: Index) -> Iterator[tuple[str, Mapping[str, Co
 
 def _groups(index: Index) -> Iterator[tuple[str, Mapping[str, Compute]]]:
     yield from _ALWAYS.items()
+    if index.has_vectors:
+        yield "vectors", _OF_VECTORS
     if not (index.mined and index.walker):
         return
     yield from _OF_RULES.items()
+    yield "shared facts", _of_shared_facts()
+    yield "relation", _of_the_role("relation", profiles.OF_COUNTS)
     for steps in range(2, len(index.walker.steps) + 1):
         yield "paths", _of_length(steps)
     if index.mined.differences:
         yield "numbers", _OF_NUMBERS
-    alone = () if index.tables.content is None else ("content alone", "structure alone")
-    yield "vectors", _measured("vectors", ("reversed", *alone))
+    if index.has_vectors:
+        alone = () if index.tables.content is None else ("content alone", "structure alone")
+        yield "vectors", _measured("vectors", ("reversed", *alone))
     for space in index.tables.directions:
-        yield space, _measured(space, _OF_EACH_SPACE)
+        yield space, _measured(space, _OF_EACH_SPACE) | _of_the_role(space, profiles.OF_EACH_SPACE)
     for modality in index.tables.has:
         yield from _of_modality(modality, index)
 
 
-def declared(index: Index) -> dict[str, Feature]:
+def declared(index: Index) -> dict[str, Compute]:
     """The features that an index has, by their full names."""
-    return {f"{group}: {name}": Feature(group, how) for group, part in _groups(index) for name, how in part.items()}
+    return {f"{group}: {name}": how for group, part in _groups(index) for name, how in part.items()}
 
 
 class Described:
@@ -180,7 +225,7 @@ class Described:
 
     def __getitem__(self, name: str) -> np.ndarray:
         if name not in self._values:
-            self._values[name] = self.declared[name].compute(self.pairs)
+            self._values[name] = self.declared[name](self.pairs)
         return self._values[name]
 
     def stacked(self, names: Sequence[str]) -> np.ndarray:

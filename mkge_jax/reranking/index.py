@@ -1,6 +1,7 @@
 """The index of a graph: all that answering reads. It is data, and the steps of a query change none of it."""
 
 import dataclasses
+import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -16,6 +17,8 @@ from mkge_jax.graph.inputs import Inputs
 from mkge_jax.graph.triples import Queries
 from mkge_jax.reranking import likeness, numbers, ridge
 from mkge_jax.reranking.affinity import Affinities
+from mkge_jax.reranking.neighbours import Terms
+from mkge_jax.reranking.profiles import Profiles
 from mkge_jax.reranking.stage import Mined
 from mkge_jax.retrieval import ranking, scan
 from mkge_jax.retrieval.tables import Blocks, Table
@@ -101,6 +104,19 @@ class Index:
     @property
     def evidence(self) -> Evidence | None:
         return self.params.evidence
+
+    @property
+    def has_vectors(self) -> bool:
+        """An instant model has none, and its `views` are zeros."""
+        return not self.mined or FUSED in self.tables.directions
+
+    @functools.cached_property
+    def terms(self) -> Terms:
+        return Terms(self.facts, self.settings)
+
+    @functools.cached_property
+    def profiles(self) -> Profiles:
+        return Profiles(self.facts, self.tables.directions)
 
     @property
     def most_roles(self) -> int:

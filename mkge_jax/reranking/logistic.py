@@ -27,7 +27,7 @@ class Sample(NamedTuple):
 
     def marked(self, logits: np.ndarray) -> np.ndarray:
         """The chance that each example is marked as a fact, if these are its log odds among the labelled ones."""
-        chance = _probability(logits.astype(np.float64)).clip(1e-30, 1 - 1e-9)
+        chance = probability(logits.astype(np.float64)).clip(1e-30, 1 - 1e-9)
         return chance / (1 + self.unlabelled * chance)
 
 
@@ -44,9 +44,9 @@ class Curve(NamedTuple):
 
     def __call__(self, inputs: np.ndarray, relations: np.ndarray) -> np.ndarray:
         """Probabilities, from `[n, features]` and `[n]`."""
-        return _probability(self._logits(inputs, relations))
+        return probability(self.logits(inputs, relations))
 
-    def _logits(self, inputs: np.ndarray, relations: np.ndarray) -> np.ndarray:
+    def logits(self, inputs: np.ndarray, relations: np.ndarray) -> np.ndarray:
         which = (inputs[:, -1] > 0).astype(int)
         return np.sum(_design(inputs, self.knots) * self.weights[which], axis=1) + self.offsets[which, relations]
 
@@ -54,20 +54,8 @@ class Curve(NamedTuple):
         """The same for a graph that has gained relations."""
         return self._replace(offsets=np.pad(self.offsets, ((0, 0), (0, relations - self.offsets.shape[1]))))
 
-    def held_to(self, sample: Sample) -> "Curve":
-        """Shifted for pairs with a new entity, so that it adds up to the facts among those in this sample."""
-        own = sample.select(sample.inputs[:, -1] > 0)
-        if not own.is_fact.any():
-            return self
-        logits, facts = self._logits(own.inputs, own.relations), own.weight[own.is_fact].sum()
-        shifts = np.linspace(-5, 1, 61)
-        expected = np.array([own.weight @ own.marked(logits + shift) for shift in shifts])
-        weights = self.weights.copy()
-        weights[1, 0] += shifts[np.argmin(np.abs(expected - facts))]
-        return self._replace(weights=weights)
 
-
-def _probability(logits: np.ndarray) -> np.ndarray:
+def probability(logits: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(np.minimum(-logits, 80)))
 
 
@@ -80,20 +68,26 @@ def _design(inputs: np.ndarray, knots: np.ndarray) -> np.ndarray:
     )
 
 
-def fit(sample: Sample, relations: int) -> Curve:
-    """With little data, the logit falls back on the sum of the first two features, plus a constant."""
+def fit(sample: Sample, relations: int, start: Curve | None = None) -> Curve:
+    """With little data, the logit falls back on `start`, or else on the sum of the first two features."""
+    start = start or _plain(sample)
+    has_newcomer, knots = sample.inputs[:, -1] > 0, start.knots
+    usual = _best_regression(sample.select(~has_newcomer), knots, start.weights[0].astype(float), relations)
+    for_newcomers = usual._replace(weights=usual.weights + start.weights[1] - start.weights[0])
+    if has_newcomer.any():
+        for_newcomers = _best_regression(sample.select(has_newcomer), knots, for_newcomers.weights, relations)
+    rows = usual, for_newcomers
+    return Curve(knots, *(np.array([row[part] for row in rows], np.float32) for part in range(2)))
+
+
+def _plain(sample: Sample) -> Curve:
     # Half of the knots follow the facts, since that is where probabilities are worth telling apart.
     facts = sample.inputs[sample.is_fact]
     others = sample.inputs[np.linspace(0, len(sample.inputs) - 1, max(len(facts), 20)).astype(int)]
     knots = np.quantile(np.concatenate([facts, others]), (0, *_KNOTS, 1), axis=0).T.astype(np.float32)
-    has_newcomer = sample.inputs[:, -1] > 0
-    start = np.zeros(_design(sample.inputs[:1], knots).shape[1])
-    start[1:3] = 1
-    usual = for_newcomers = _best_regression(sample.select(~has_newcomer), knots, start, relations)
-    if has_newcomer.any():
-        for_newcomers = _best_regression(sample.select(has_newcomer), knots, usual.weights, relations)
-    rows = usual, for_newcomers
-    return Curve(knots, *(np.array([row[part] for row in rows], np.float32) for part in range(2)))
+    weights = np.zeros((2, _design(sample.inputs[:1], knots).shape[1]), np.float32)
+    weights[:, 1:3] = 1
+    return Curve(knots, weights, np.zeros((2, 0), np.float32))
 
 
 class _Regression(NamedTuple):

@@ -14,6 +14,7 @@ from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.triples import Sparse
 from mkge_jax.reranking import retrieve
+from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.index import Index
 from mkge_jax.reranking.pairs import Pairs
 from mkge_jax.reranking.rerank import Ranking, judge
@@ -31,11 +32,13 @@ class Offered(NamedTuple):
         stated: whether the stated answers are among them.
         hidden: further triples that are not.
         barred: the entities that are not, in ascending order.
+        gaps: if given, new answers of an impossible kind or beyond a quota are not either.
     """
 
     stated: bool
     hidden: Sequence[Facts]
     barred: np.ndarray = np.zeros(0, int)
+    gaps: Gaps | None = None
 
 
 def listed_scores(ranking: Ranking) -> np.ndarray:
@@ -59,23 +62,40 @@ def best(ranking: Ranking, count: int, offered: Offered, is_loop_known: np.ndarr
     index, (queries, candidates, listed) = ranking.pairs.index, ranking.shortlist
     allows_loop = index.facts.usual_loops[queries.roles] | is_loop_known
 
-    def kept(found: Sparse) -> Sparse:
+    def kept(found: Sparse, is_stated: bool = False) -> Sparse:
         is_kept = (found.value > -np.inf) & (allows_loop[found.query] | (found.entity != queries.anchors[found.query]))
         for facts in offered.hidden:
             is_kept &= ~facts.contains(*queries.select(found.query), found.entity)
         is_kept &= ~triples.find(offered.barred, found.entity)[1]
+        if offered.gaps and not is_stated:
+            is_kept &= ~offered.gaps.rules_out(*queries.select(found.query), found.entity)
         return Sparse(*(array[is_kept] for array in found))
 
     scores = listed_scores(ranking)
     parts = [kept(Sparse(listed.nonzero()[0], candidates[listed], scores[listed]))]
-    if np.bincount(parts[0].query, minlength=len(listed)).min() < count:
+    is_short = np.bincount(parts[0].query, minlength=len(listed)) < count
+    if is_short.any() and (not offered.gaps or (is_short & _has_more(ranking, offered.gaps)).any()):
         parts.append(kept(_below_the_shortlist(ranking, scores, count, offered)))
     if offered.stated:
-        parts.append(kept(_stated(ranking)))
+        parts.append(kept(_stated(ranking), is_stated=True))
     query, entity, score = map(np.concatenate, zip(*parts, strict=True))
     order = np.lexsort((entity, -score, query))
     order = order[triples.place_in_run(query[order]) < count]
     return Sparse(query[order], entity[order], score[order])
+
+
+def _has_more(ranking: Ranking, gaps: Gaps) -> np.ndarray:
+    """For each query, whether any possible answer may lie below its shortlist."""
+    index, (queries, candidates, listed) = ranking.pairs.index, ranking.shortlist
+    group, has_more = index.affinities.group, ~gaps.is_closed(queries.roles, queries.anchors)
+    for rows in triples.groups(queries.roles):
+        is_open = ~gaps.closed_groups(int(index.facts.opposite(queries.roles[rows[0]])))
+        query, stated = index.facts.answers(*queries.select(rows)).pairs()
+        seen = np.sum(is_open[group[candidates[rows]]] & listed[rows], 1)
+        has_more[rows] &= (
+            seen + np.bincount(query, is_open[group[stated]], len(rows)) < index.affinities.members @ is_open
+        )
+    return has_more
 
 
 def _below_the_shortlist(ranking: Ranking, scores: np.ndarray, count: int, offered: Offered) -> Sparse:
@@ -89,7 +109,8 @@ def _below_the_shortlist(ranking: Ranking, scores: np.ndarray, count: int, offer
     offset[offered.barred] = -np.inf
     entities = index.scanned._replace(offset=index.blocks.placed(offset))
     length = 1 + (usual if count <= usual else sharding.next_power_of_two(count))  # The anchor may be among them.
-    _, found = retrieve.scanned(index, queries, ranking.retrieved.bonuses, (query, entity), length, entities=entities)
+    bonuses, closed = ranking.retrieved.bonuses, offered.gaps.closed_groups if offered.gaps else None
+    _, found = retrieve.scanned(index, queries, bonuses, (query, entity), length, entities=entities, closed=closed)
     query, place = np.nonzero(found.score > -np.inf)
     entity, score = found.entity[query, place], found.score[query, place]
     if index.mined:

@@ -7,9 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from mkge_jax.caching import once
+from mkge_jax.graph.lookup import Lookup
 from mkge_jax.reranking import comparisons
 from mkge_jax.reranking.affinity import Affinity
 from mkge_jax.reranking.index import Index
+from mkge_jax.reranking.neighbours import Neighbourhood
 from mkge_jax.reranking.retrieve import Retrieved
 from mkge_jax.reranking.shortlist import Cells, Shortlist
 from mkge_jax.rules import mentions
@@ -45,7 +47,7 @@ class Pairs:
 
     Attributes:
         bonus: what rules add to the prior.
-        normaliser: `[queries]`. Pairs that were not retrieved have none, and no `walked` paths.
+        normaliser: `[queries]`. Pairs that were not retrieved have none, no `walked` paths and no `neighbourhood`.
     """
 
     index: Index
@@ -53,12 +55,13 @@ class Pairs:
     bonus: np.ndarray | float = 0.0
     normaliser: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0))
     walked: Sequence[Paths] = ()
+    neighbourhood: Neighbourhood | None = None
 
     @classmethod
     def of(cls, index: Index, retrieved: Retrieved) -> "Pairs":
         shortlist = retrieved.shortlist
         bonus = retrieved.bonuses.at(np.arange(len(shortlist.candidates))[:, None], shortlist.candidates)
-        return cls(index, shortlist, bonus, retrieved.normaliser, retrieved.walked)
+        return cls(index, shortlist, bonus, retrieved.normaliser, retrieved.walked, retrieved.neighbourhood)
 
     @property
     def anchors(self) -> np.ndarray:
@@ -82,7 +85,11 @@ class Pairs:
 
     @property
     def score(self) -> np.ndarray:
-        return self.compared["vectors", "score"]
+        return self.compared["vectors", "score"] if self.index.has_vectors else np.zeros(self.candidates.shape, "f4")
+
+    @once
+    def profile(self) -> dict[tuple[str, str], np.ndarray]:
+        return self.index.profiles.at(self.roles[:, 0])
 
     @once
     def pull(self) -> np.ndarray:
@@ -146,6 +153,40 @@ class Pairs:
     def path_support(self) -> dict[int, np.ndarray]:
         return {
             steps: cells.sum(confidence * np.sqrt(weight)) for steps, (cells, confidence, weight) in self.paths.items()
+        }
+
+    @once
+    def shared(self) -> dict[str, np.ndarray]:
+        """By name, what the `neighbourhood` says of each pair."""
+        assert self.neighbourhood
+        cosines, votes, rules, (of_answers, centroid) = self.neighbourhood
+        terms, shortlist = self.index.terms, self.shortlist
+        voted, ruled = shortlist.cells_of(votes.query, votes.entity), shortlist.cells_of(rules.query, rules.entity)
+        cosine, confidence = votes.cosine[voted.rows], rules.confidence[ruled.rows]
+        totals = votes.totals[..., None] + 1e-6
+
+        answered = np.flatnonzero(np.broadcast_to(self.known_answers > 0, self.candidates.shape))
+        row, term = terms.of(self.candidates.ravel()[answered])
+        keys = answered[row] // self.candidates.shape[1] << 32 | term
+        place, is_shared = Lookup(of_answers.query << 32 | of_answers.entity).find(keys)
+        place, term, alike = place[is_shared], term[is_shared], Cells(voted.shape, row, answered[row[is_shared]])
+        return {
+            "cosine": cosines.at(np.arange(len(self.anchors))[:, None], self.candidates),
+            "nearest voter": voted.max(cosine),
+            "votes": voted.sum(cosine),
+            "share of the votes": voted.sum(cosine) / totals[0],
+            "near votes": voted.sum(cosine**3),
+            "share of the near votes": voted.sum(cosine**3) / totals[1],
+            "share of the diluted votes": voted.sum(cosine**3 * votes.dilution[voted.rows]) / totals[1],
+            "best rule": ruled.max(confidence),
+            "best proven rule": ruled.max(confidence * (rules.hits[ruled.rows] >= 4)),
+            "mean rule": ruled.sum(confidence * rules.share[ruled.rows]),
+            "squared rules": ruled.sum(confidence**2),
+            "cosine with the answers": alike.sum(centroid[place] * terms.weight[term]) / terms.length[self.candidates],
+            "best rule of the answers": alike.max(of_answers.value[place]),
+            "squared rules of the answers": alike.sum(of_answers.value[place] ** 2),
+            "voters": totals[0],
+            "near voters": totals[1],
         }
 
     @once

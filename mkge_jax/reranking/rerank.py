@@ -46,53 +46,29 @@ def judge(
     """Retrieves, describes and reranks one of `index.batches`. `retrieve` explains `asked` and `counted`.
 
     Args:
+        reranker: None without a second stage.
         folds: for validation queries, the network that has not seen them.
     """
     retrieved = retrieve(index, queries, asked, counted)
     features = Described(Pairs.of(index, retrieved))
     pairs, logits = features.pairs, features.pairs.gap
-    if index.mined:
-        logits = (
-            by_networks(reranker, pairs, lists(features, reranker.features), folds)
-            if reranker
-            else _by_fixed_weights(pairs)
-        )
+    if reranker:
+        logits = _by_networks(reranker, lists(features, reranker.features), index.blocks.size_for(len(logits)), folds)
         logits = logits - np.float32(index.settings.misfit_penalty) * pairs.of_candidate.is_misfit
     return Ranking(retrieved, features, logits, retrieved.shortlist.log_softmax(logits))
 
 
 def lists(features: Described, names: Sequence[str]) -> network.Lists:
-    pairs = features.pairs
-    for_head, relation = np.divmod(pairs.shortlist.queries.roles, pairs.index.facts.relations)
+    pairs, is_new = features.pairs, features.pairs.index.is_new
+    (anchors, roles), candidates, listed = pairs.shortlist
+    for_head, relation = np.divmod(roles.astype(np.int32), pairs.index.facts.relations)
     return network.Lists(
-        features.stacked(names), pairs.gap, pairs.shortlist.listed, relation.astype(np.int32), for_head > 0
+        features.stacked(names), pairs.gap, listed, is_new[candidates], is_new[anchors], relation, for_head > 0
     )
 
 
-def by_networks(reranker: Reranker, pairs: Pairs, lists: network.Lists, folds: np.ndarray | None = None) -> np.ndarray:
-    """`[queries, places]` logits. The networks for new entities rank only the pairs that have one."""
-    count, shortlist = len(lists.prior), pairs.shortlist
-    padded = jax.tree.map(functools.partial(scan.padded, size=pairs.index.blocks.size_for(count)), lists)
-
-    def by(weights: network.Weights) -> np.ndarray:
-        by_fold = np.asarray(network.logits(weights, padded))[:, :count]
-        return by_fold.mean(0) if folds is None else by_fold[folds, np.arange(count)]
-
-    usual, for_newcomers = reranker.on_device
-    logits, is_new = by(usual), pairs.index.is_new[pairs.candidates]
-    has_newcomer = is_new | pairs.index.is_new[pairs.anchors]
-    if for_newcomers and has_newcomer.any():
-        simulated, others = by(for_newcomers), shortlist._replace(listed=shortlist.listed & ~is_new)
-        # The two sets of networks agree on the total of the other candidates.
-        shift = (logits - others.log_softmax(logits)) - (simulated - others.log_softmax(simulated))
-        logits = np.where(has_newcomer, simulated + shift, logits)
-    return logits + is_new * reranker.newcomer_odds
-
-
-def _by_fixed_weights(pairs: Pairs) -> np.ndarray:
-    """The prior, lowered for a candidate that is unlikely to lack such a fact, as when it has the only one.
-
-    Likeness to the anchor widens the shortlist, but only the networks could tell when it matters, so it goes.
-    """
-    need = pairs.index.affinities.need(pairs.opposite[:, 0], pairs.candidates)
-    return pairs.gap - pairs.pull + np.log(need.clip(0.01, 1))
+def _by_networks(reranker: Reranker, lists: network.Lists, size: int, folds: np.ndarray | None) -> np.ndarray:
+    count, networks = len(lists.prior), len(reranker.networks["prior"])
+    shares = np.full((count, networks), 1 / networks) if folds is None else np.eye(networks)[folds % networks]
+    lists, shares = jax.tree.map(functools.partial(scan.padded, size=size), (lists, shares.astype(np.float32)))
+    return np.asarray(network.logits(reranker.on_device, lists, shares.T))[:count]

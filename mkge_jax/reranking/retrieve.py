@@ -1,10 +1,10 @@
 """The first step of a query: the scan picks its shortlist by a prior.
 
 The prior is the vectors' score, plus the cosines with the anchor, a penalty for a candidate of the wrong kind, and
-what the rules say. Without a second stage it is `score_fn`.
+what rules and votes say. Without a second stage it is `score_fn`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from mkge_jax import parallel
 from mkge_jax.graph import triples
 from mkge_jax.graph.triples import Queries, Sparse
 from mkge_jax.reranking.index import Index
+from mkge_jax.reranking.neighbours import Neighbourhood
 from mkge_jax.reranking.shortlist import Shortlist
 from mkge_jax.retrieval import ranking, scan
 from mkge_jax.rules.evidence import Matches
@@ -20,7 +21,7 @@ from mkge_jax.rules.one_step import confidence_to_score
 from mkge_jax.rules.paths import Paths
 
 NO_PAIRS = np.zeros(0, int), np.zeros(0, np.int32)
-_PROMISED_AT_ONCE = 1024
+_PROMISED_AT_ONCE, _LEAST_SUPPORT = 1024, 1e-4
 
 
 class Counted(NamedTuple):
@@ -43,6 +44,7 @@ class Retrieved(NamedTuple):
         normaliser: `[queries]`, as in `scan.Best`.
         bonuses: what rules add to the prior.
         walked: the paths of two steps, and of each further length.
+        neighbourhood: None without a second stage.
         counts: by the prior, among all entities but the stated answers.
     """
 
@@ -51,6 +53,7 @@ class Retrieved(NamedTuple):
     normaliser: np.ndarray
     bonuses: Sparse
     walked: Sequence[Paths]
+    neighbourhood: Neighbourhood | None
     counts: scan.Counts
 
 
@@ -63,7 +66,8 @@ def retrieve(
         asked: for each query, a candidate whose features are wanted even if it is not among the best.
     """
     walked = index.walker.walk(*queries) if index.walker else []
-    bonuses = _bonuses(index, queries, walked)
+    neighbourhood = index.terms.around(queries) if index.mined else None
+    bonuses = _bonuses(index, queries, walked, neighbourhood)
     stated = index.facts.answers(*queries).pairs()
     counts, best = scanned(index, queries, bonuses, stated, index.settings.shortlist + 1, counted)
 
@@ -76,7 +80,8 @@ def retrieve(
     candidates *= listed
     if asked is not None:
         candidates[:, -1] = asked
-    return Retrieved(Shortlist(queries, candidates, listed), priors, best.normaliser, bonuses, walked, counts)
+    shortlist = Shortlist(queries, candidates, listed)
+    return Retrieved(shortlist, priors, best.normaliser, bonuses, walked, neighbourhood, counts)
 
 
 def scanned(
@@ -87,22 +92,25 @@ def scanned(
     best: int,
     counted: Counted = NOT_COUNTED,
     entities: scan.Entities | None = None,
+    closed: Callable[[int], np.ndarray] | None = None,
 ) -> tuple[scan.Counts, scan.Best]:
     """The scan's results on the host.
 
     Args:
         left_out: (place in the queries, entity) pairs that are no candidates.
         entities: in place of `index.scanned`.
+        closed: for a role, the groups of entities that cannot have it once more.
     """
     blocks, count = index.blocks, len(queries.anchors)
     size = blocks.size_for(count, len(counted.answers[0]))
     anchors, roles = (scan.padded(ids, size) for ids in queries)
     distinct, slot = triples.numbered(roles)
     penalties = np.zeros((min(size, index.most_roles), index.affinities.group_count), np.float32)
-    if index.mined:
-        penalties[: len(distinct)] = [
-            index.affinities.of(role).penalty for role in index.facts.opposite(distinct).tolist()
-        ]
+    for row, role in zip(penalties, index.facts.opposite(distinct).tolist(), strict=False):
+        if index.mined:
+            row += index.affinities.of(role).penalty
+        if closed:
+            row[closed(role)] = -np.inf
     barred = (*left_out, np.full(len(left_out[0]), -np.inf, np.float32))
     adjusted = Sparse(*map(np.concatenate, zip(bonuses, barred, strict=True)))
     batch = scan.Batch(
@@ -124,10 +132,10 @@ def scanned(
     return scan.Counts(*(np.asarray(array)[: len(counted.answers[0])] for array in counts)), found
 
 
-def _bonuses(index: Index, queries: Queries, walked: Sequence[Paths]) -> Sparse:
+def _bonuses(index: Index, queries: Queries, walked: Sequence[Paths], neighbourhood: Neighbourhood | None) -> Sparse:
     if not index.evidence:
         return Sparse.of([], np.add)
-    if not index.mined:
+    if not neighbourhood:
         return index.evidence.bonuses(*queries)
     matches, count = index.evidence.suggested(*queries), len(queries.anchors)
     parts = [
@@ -137,6 +145,13 @@ def _bonuses(index: Index, queries: Queries, walked: Sequence[Paths]) -> Sparse:
     for paths in walked:
         rows = np.flatnonzero(paths.confidence)
         parts.append((paths.query[rows], paths.end[rows], paths.confidence[rows] * np.sqrt(paths.weight[rows])))
+    for query, entity, support in index.terms.support(neighbourhood):
+        rows = np.flatnonzero(index.settings.neighbour_weight * support > _LEAST_SUPPORT)
+        parts.append((query[rows], entity[rows], index.settings.neighbour_weight * support[rows]))
+    for rows in triples.groups(queries.roles):
+        popular, share = index.profiles.popular(int(queries.roles[rows[0]]))
+        support = np.tile(index.settings.popularity_weight * share, len(rows))
+        parts.append((rows.repeat(len(popular)), np.tile(popular, len(rows)), support))
     query, entity, support = Sparse.of(parts, np.add)
     loops = (entity == queries.anchors[query]) * index.evidence.loop_bonus[queries.roles[query]]
     return Sparse(query, entity, (index.settings.rule_weight * confidence_to_score(support) + loops).astype(np.float32))

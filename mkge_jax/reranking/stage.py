@@ -1,4 +1,4 @@
-"""The second stage as a model stores it: what was mined from its graph, and what was learned on validation."""
+"""The second stage as a model stores it: what was mined from its graph, and the ranker's networks."""
 
 import dataclasses
 import functools
@@ -34,27 +34,29 @@ class Mined(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Reranker:
-    """Where validation has too few triples there is none, and vectors and rules count by fixed weights.
-
+    """
     Attributes:
         features: the names of the networks' inputs, in order.
-        newcomer_networks: those that rank a pair with a new entity, where such entities had to be simulated.
-        newcomer_odds: what is added to the logit of a new entity as the answer.
     """
 
     features: Sequence[str]
     networks: Weights
-    newcomer_networks: Weights | None = None
-    newcomer_odds: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros((), np.float32))
 
     @functools.cached_property
-    def on_device(self) -> tuple[Weights, Weights | None]:
-        return jax.device_put((self.networks, self.newcomer_networks))
+    def on_device(self) -> Weights:
+        return jax.device_put(self.networks)
+
+    def reading(self, features: Sequence[str]) -> "Reranker":
+        """The same for an index with these features. One that it lacks is absent, and a further one is not read."""
+        rows = [self.features.index(name) if name in self.features else -1 for name in features]
+
+        def chosen(array: np.ndarray) -> np.ndarray:
+            return np.concatenate([array, np.zeros_like(array[:, :1])], axis=1)[:, rows]
+
+        return Reranker(features, self.networks | {name: chosen(self.networks[name]) for name in network.BY_FEATURE})
 
     def for_relations(self, relations: int) -> "Reranker":
         """The same for a graph that has gained relations."""
-        return dataclasses.replace(
-            self,
-            networks=network.for_relations(self.networks, relations),
-            newcomer_networks=self.newcomer_networks and network.for_relations(self.newcomer_networks, relations),
-        )
+        by_role = self.networks["by_role"]
+        padded = np.pad(by_role, ((0, 0), (0, relations - by_role.shape[1]), (0, 0), (0, 0)))
+        return Reranker(self.features, self.networks | {"by_role": padded})

@@ -3,7 +3,7 @@
 It counts the suggestions of all queries, also of the many that have no hidden answer.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,52 +11,58 @@ import numpy as np
 from mkge_jax import parallel
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.triples import Queries
-from mkge_jax.reranking import confidence, retrieve
-from mkge_jax.reranking.confidence import CalibrationInputs, Directions
+from mkge_jax.reranking import retrieve
+from mkge_jax.reranking.confidence import Directions, Verdict
+from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.held_out import HeldOutSet, fold_of
 from mkge_jax.reranking.index import Index
 from mkge_jax.reranking.rerank import judge
 from mkge_jax.reranking.stage import Reranker
 
-_ANSWERED, _LEAST_UNANSWERED, _SCREENED = 5000, 600, 8
-_MOST_UNANSWERED, _AFFORDABLE_SCORES = (6000, 16_000), 240_000_000
-_UNANSWERED_OF_NEWCOMERS, _NEWCOMER_EMPHASIS = 2000, 6.0
+_LEAST_UNANSWERED, _SCREENED, _NEWCOMER_EMPHASIS = 600, 8, 6.0
 _TOP, _PROBABLE, _STRIDE = 4, np.log(0.01), 16
 """Of each shortlist, the first few suggestions and the probable ones are counted, and of the rest every so many."""
 
 
 class Suggestions(NamedTuple):
-    """What each suggestion's confidence rests on, whether it is a hidden fact, and for how many it stands.
+    """What was measured of each suggestion, its relation, whether it is a hidden fact, and for how many it stands."""
 
-    `unlabelled` is as in `logistic.Sample`.
-    """
-
-    inputs: CalibrationInputs
+    measured: np.ndarray
+    relations: np.ndarray
     is_fact: np.ndarray
     weight: np.ndarray
-    unlabelled: np.ndarray
 
 
 def draw(
-    held_out: HeldOutSet, reranker: Reranker | None, directions: Directions, was_fitted_on: bool = False
+    held_out: HeldOutSet,
+    reranker: Reranker | None,
+    directions: Directions,
+    gaps: Gaps,
+    measure: Callable[[Verdict, np.ndarray, np.ndarray], np.ndarray],
+    was_fitted_on: bool = False,
+    most_queries: int = 4000,
 ) -> Suggestions:
     """Suggestions to count against the hidden triples.
 
     Those that are other known facts are left out, and so are those about entities that the split cannot test.
     If each hidden triple has an end without stated facts, so must each suggestion.
-    With `was_fitted_on`, a query is ranked by a network that has not seen its first hidden answer.
+
+    Args:
+        measure: from a verdict, and the suggestions' queries and places in it, to a row for each.
+        was_fitted_on: rank a query by a network that has not seen its first hidden answer.
+        most_queries: of those with a hidden answer, and about as many of the others.
     """
-    index, hidden, known, unlabelled = held_out
+    index, hidden, known = held_out
     is_tested, is_new = held_out.tested_entities(), index.is_new
     only_new = held_out.has_only_newcomers
     answers = Facts(hidden, known.entities, known.relations)
     # The more queries there could be, the more each sampled one stands for, and the noisier the counts are.
     needed = 1500 + known.relations * (25 + known.entities // 100)
-    affordable = int(np.clip(_AFFORDABLE_SCORES // known.entities, *_MOST_UNANSWERED))
-    most = _UNANSWERED_OF_NEWCOMERS if only_new else min(needed, affordable)
     # New entities are few, and each is a likely anchor of many queries.
     emphasis = np.where(is_new, _NEWCOMER_EMPHASIS, 0.2 if only_new else 1) * is_tested
-    queries, query_weight = _sample(index, directions, answers, emphasis, most)
+    queries, query_weight = _sample(
+        index, directions, answers, emphasis, most_queries, min(needed, most_queries * 3 // 2)
+    )
 
     def of_batch(rows: np.ndarray) -> Suggestions:
         batch = queries.select(rows)
@@ -74,14 +80,14 @@ def draw(
         is_sure = is_fact | (rank < _TOP) | (ranking.log_probability > _PROBABLE)
         query, place = np.nonzero(is_suggestion & (is_sure | ((rank + rows[:, None]) % _STRIDE == 0)))
         weight = query_weight[rows[query]] * np.where(is_sure[query, place], 1, _STRIDE)
-        inputs = confidence.inputs_of(ranking, query, place)
-        return Suggestions(inputs, is_fact[query, place], weight, np.full(len(query), unlabelled))
+        measured = measure(Verdict(ranking.features, gaps, ranking), query, place)
+        return Suggestions(measured, batch.roles[query] % known.relations, is_fact[query, place], weight)
 
     return parallel.joined(parallel.shared_out("Sampling suggestions", of_batch, index.batches(queries)))
 
 
 def _sample(
-    index: Index, directions: Directions, hidden: Facts, emphasis: np.ndarray, most: int
+    index: Index, directions: Directions, hidden: Facts, emphasis: np.ndarray, most_answered: int, most: int
 ) -> tuple[Queries, np.ndarray]:
     """Queries, and for how many each stands. Those without a hidden answer are drawn by how promising they look."""
     rng = np.random.default_rng(0)
@@ -108,7 +114,7 @@ def _sample(
     second_chance = np.minimum(interest * wanted / max(interest.sum(), 1e-9), 1)
     kept = rng.random(len(chance)) < second_chance
 
-    chosen = answered[:_ANSWERED]
+    chosen = answered[:most_answered]
     queries = Queries(
         np.concatenate([hidden.anchor[chosen], screened.anchors[kept]]),
         np.concatenate([hidden.role[chosen], screened.roles[kept]]),

@@ -30,16 +30,6 @@ _FEW_STEMS = 64
 _Phrase = tuple[str, ...]
 
 
-@functools.lru_cache(maxsize=2**17)
-def _singular(word: str) -> str:
-    is_plural = len(word) > 3 and word.endswith("s") and not word.endswith("ss") and word not in words.STOP_WORDS
-    return word[:-1] if is_plural else word
-
-
-def _phrase(text: str) -> _Phrase:
-    return tuple(map(_singular, words.split(text)))
-
-
 @dataclasses.dataclass(frozen=True)
 class _Bearers:
     """The entities that bear each key. Tables are never changed, so a larger index shares their lists."""
@@ -86,7 +76,7 @@ class Texts:
 
     def with_more(self, names: Sequence[str], descriptions: Sequence[str], trained: np.ndarray) -> "Texts":
         aliases = [
-            sorted({alias for alias in map(_phrase, name.split(",")) if not words.STOP_WORDS.issuperset(alias)})
+            sorted({alias for alias in map(words.phrase, name.split(",")) if not words.STOP_WORDS.issuperset(alias)})
             if name
             else []
             for name in names
@@ -113,7 +103,7 @@ class Texts:
             references = [
                 *((SAME_NAME, by_name[alias]) for alias in aliases),
                 *((ENDS_IN_NAME, by_name[alias[i:]]) for alias in aliases for i in range(1, len(alias))),
-                *_in_text(_phrase(description)[:_WORDS_READ], by_name, self.beginnings),
+                *_in_text(words.phrase(description)[:_WORDS_READ], by_name, self.beginnings),
                 *((SAME_STEM, self.by_stem[stem]) for stem in sorted(_stems(aliases))),
             ]
             seen, room = {entity}, {True: MAX_PER_ENTITY, False: MAX_PER_ENTITY}

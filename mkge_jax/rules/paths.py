@@ -91,8 +91,8 @@ class Walker:
 
     def _step(self, paths: Paths, limits: StepLimits, follows_all: bool) -> Paths:
         open_ = np.flatnonzero((paths.promise > 0) | follows_all)
-        best = open_[_best_first(paths.query[open_], (paths.weight * (paths.promise + self._no_rule))[open_])]
-        paths = paths.select(best[triples.place_in_run(paths.query[best]) < limits.paths])
+        priority = (paths.weight * (paths.promise + self._no_rule))[open_]
+        paths = paths.select(open_[triples.best_of_each(paths.query[open_], priority, limits.paths)])
 
         bundles = self._bundles
         path, bundle = bundles.of(paths.end, limits.types)
@@ -110,7 +110,7 @@ class Walker:
         size = bundles.size[bundle]
         weight, query = (paths.weight[path] / size).astype(np.float32), paths.query[path]
 
-        order = _best_first(query, weight * (np.maximum(confidence, promise) + self._no_rule))
+        order = triples.best_first(query, weight * (np.maximum(confidence, promise) + self._no_rule))
         followed = np.minimum(size[order], limits.links_of_type)
         before = np.cumsum(followed) - followed
         spent = before - before[np.arange(len(order)) - triples.place_in_run(query[order])]
@@ -126,16 +126,6 @@ class Walker:
         chosen, origin = chosen[kept], origin[kept]
         visited = (*(entities[origin] for entities in paths.visited), end[kept])
         return Paths(query[chosen], visited, weight[chosen], body[chosen], confidence[chosen], promise[chosen])
-
-
-def _best_first(query: np.ndarray, priority: np.ndarray) -> np.ndarray:
-    """The order by query and then by falling priority, with ties in their present order.
-
-    It is one sort of integers, which is many times faster than `np.lexsort`. Positive floats order like their bits,
-    and the leading 20 of those are enough.
-    """
-    falling = 2**20 - 1 - (priority.astype(np.float32).view(np.int32) >> 11).astype(np.int64)
-    return np.sort((query * 2**20 + falling) * 2**30 + np.arange(len(query))) & (2**30 - 1)
 
 
 def mine(links: Links, types: int, trained: np.ndarray, settings: StageSettings = DEFAULT) -> PathRules:

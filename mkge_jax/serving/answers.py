@@ -92,7 +92,7 @@ class Limits:
         """The entities that must not be offered."""
         if self.min_confidence and model.calibration is None:
             raise UserError(
-                "--min_confidence needs a model with confidence, and this run had no validation to fit it on."
+                "--min_confidence needs confidence, which this model of an earlier release lacks. Run `update --retrain`."
             )
         if self.kind is None and self.candidates is None:
             return np.array([find(model, label) for label in self.exclude], int)

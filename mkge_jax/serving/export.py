@@ -102,6 +102,8 @@ def export(model: Model, folder: files.PathLike, formats: Sequence[str] = (), vi
         raise UserError("Give a local folder as --output.")
     target = Path(folder).expanduser()
     kinds = [kind for kind in formats or FORMATS if kind != GRAPH]
+    if kinds:
+        model.require_vectors("`export`, other than with --formats=graph,")
     paths = [path for view in views or tables for kind in kinds for path in FORMATS[kind](tables[view], target / view)]
     if GRAPH in formats:
         from mkge_jax.serving import graph_export

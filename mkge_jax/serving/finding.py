@@ -16,6 +16,7 @@ from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.triples import Queries
 from mkge_jax.model.trained import Model
 from mkge_jax.reranking import confidence, order, rerank
+from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.index import Index
 from mkge_jax.retrieval import ranking, scan
 from mkge_jax.serving.answers import ASKED, Answer, Limits
@@ -27,14 +28,18 @@ _PAIRS_AT_ONCE = 16
 class Source(NamedTuple):
     """What answers are drawn from. The graph and its index may have one entity more than the model.
 
-    `unstated` and `denied` are as in `Model`.
+    `gaps` and `denied` are as in `Model`.
     """
 
     model: Model
     graph: Graph
     index: Index  # type: ignore[assignment]
-    unstated: Facts
+    gaps: Gaps
     denied: Facts
+
+    @classmethod
+    def of(cls, model: Model) -> "Source":
+        return cls(model, model.graph, model.all_facts_index, model.gaps, model.denied)
 
     @property
     def directions(self) -> confidence.Directions:
@@ -42,7 +47,7 @@ class Source(NamedTuple):
         return calibration.directions if calibration else confidence.Directions.of(self.index.facts)
 
     def is_known(self, anchors: np.ndarray, roles: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        return self.index.facts.contains(anchors, roles, answers) | self.unstated.contains(anchors, roles, answers)
+        return self.index.facts.contains(anchors, roles, answers)
 
 
 class Found(NamedTuple):
@@ -84,8 +89,13 @@ def best_entities(source: Source, ids: np.ndarray, places: np.ndarray, limits: L
     for_head = ids[places, HEAD] == ASKED
     anchors = np.where(for_head, ids[places, TAIL], ids[places, HEAD])
     queries = Queries(anchors, ids[places, RELATION] + for_head * relations)
-    hidden = [source.denied] if limits.include_known else [source.denied, source.unstated]
-    offered = order.Offered(limits.include_known, [facts for facts in hidden if len(facts.triples)], np.sort(barred))
+    gaps = source.gaps if calibration and calibration.completeness else None
+    hidden, barred = [source.denied] if len(source.denied.triples) else [], np.sort(barred)
+    # An entity that the user lists as a candidate is ranked even where it cannot be the answer.
+    offered = order.Offered(limits.include_known, hidden, barred, gaps if limits.candidates is None else None)
+    if offered.gaps and not limits.include_known:
+        is_open = ~offered.gaps.is_closed(queries.roles, queries.anchors)
+        places, queries = places[is_open], queries.select(is_open)
 
     def of_batch(rows: np.ndarray) -> Found:
         batch = queries.select(rows)
@@ -96,9 +106,14 @@ def best_entities(source: Source, ids: np.ndarray, places: np.ndarray, limits: L
         if calibration:  # Where this very query is the one that judges a triple, the verdict is at hand.
             shortlist, roles = ranked.shortlist, batch.roles[query]
             is_here = (shortlist.candidates[query] == entity[:, None]) & shortlist.listed[query]
-            here, place = np.nonzero(is_here & (calibration.directions.roles(roles % relations) == roles)[:, None])
+            is_judged = calibration.directions.roles(roles % relations) == roles
+            if gaps and not offered.gaps:
+                is_judged &= ~gaps.rules_out(batch.anchors[query], roles, entity)
+            here, place = np.nonzero(is_here & is_judged[:, None])
             if len(here):
-                sureness[here] = calibration(confidence.inputs_of(ranked, query[here], place))
+                sureness[here] = calibration.of(
+                    confidence.Verdict(ranked.features, source.gaps, ranked), query[here], place
+                )
         return Found(places[rows[query]], found, score, sureness)
 
     return Found.joined(list(parallel.ordered(of_batch, index.batches(queries))))
@@ -109,9 +124,7 @@ def _best_relations(source: Source, ids: np.ndarray, places: np.ndarray, limits:
     parts, every = [], np.arange(len(source.graph.relations))
     for start in range(0, len(places), _PAIRS_AT_ONCE):
         rows = places[start : start + _PAIRS_AT_ONCE]
-        head, _, tail = scan.padded(ids[rows], _PAIRS_AT_ONCE).T
-        table = np.array(relation_scores(source.index.params, head, tail))[: len(rows)]
-        ranking.check_finite(table)
+        table = _relation_scores(source, ids[rows])
         asked = ids[rows, :1], every, ids[rows, 2:]
         is_known, is_odd_loop = source.is_known(*asked), (asked[0] == asked[2]) & ~source.index.facts.usual_loops[every]
         table[np.where(is_known, not limits.include_known, is_odd_loop) | source.denied.contains(*asked)] = -np.inf
@@ -121,6 +134,24 @@ def _best_relations(source: Source, ids: np.ndarray, places: np.ndarray, limits:
             found[:, RELATION] = best
             parts.append(Found(np.full(len(best), place), found, row[best], np.full(len(best), np.nan)))
     return Found.joined(parts)
+
+
+def _relation_scores(source: Source, ids: np.ndarray) -> np.ndarray:
+    """`[pairs, relations]`: `score_fn`, or without vectors the log of the confidence."""
+    if not source.model.has_vectors:
+        every = np.repeat(ids, len(source.graph.relations), axis=0)
+        every[:, RELATION] = np.arange(len(every)) % len(source.graph.relations)
+        return np.log(_confidence(source, every) + 1e-30).reshape(len(ids), -1)
+    head, _, tail = scan.padded(ids, _PAIRS_AT_ONCE).T
+    table = np.array(relation_scores(source.index.params, head, tail))[: len(ids)]
+    ranking.check_finite(table)
+    return table
+
+
+def _confidence(source: Source, facts: np.ndarray) -> np.ndarray:
+    model = source.model
+    assert model.calibration
+    return confidence.of_triples(source.index, model.reranker, model.calibration, source.gaps, facts)
 
 
 def scores(source: Source, facts: np.ndarray) -> np.ndarray:
@@ -134,13 +165,10 @@ def scores(source: Source, facts: np.ndarray) -> np.ndarray:
 
 def judged(source: Source, found: Found, limits: Limits) -> Found:
     """Fills in the confidence, and applies its limit."""
-    model = source.model
-    if model.calibration is None:
+    if source.model.calibration is None:
         return found
     if len(open_ := np.flatnonzero(np.isnan(found.confidence))):
-        found.confidence[open_] = confidence.of_triples(
-            source.index, model.reranker, model.calibration, found.triples[open_]
-        )
+        found.confidence[open_] = _confidence(source, found.triples[open_])
     found.confidence[source.denied.contains(*found.triples.T)] = 0
     return found.select(np.flatnonzero(found.confidence.round(4) >= limits.min_confidence))
 

@@ -19,6 +19,7 @@ from mkge_jax.model.trained import Model
 from mkge_jax.pretrained import choice
 from mkge_jax.progress import log, some
 from mkge_jax.rules import links
+from mkge_jax.serving import reviewing
 from mkge_jax.settings import STRUCTURE
 
 ByModality = Mapping[str, Inputs]
@@ -74,11 +75,13 @@ def add_entities(model: Model, entities: Mapping[str, Entity], feature_dir: file
     return larger
 
 
-def check_placed(model: Model, first_new: int, context: Context) -> None:
-    """Refuses new entities that have a bad picture, or that have got no vector."""
+def check_placed(model: Model, first_new: int, context: Context, has_facts: bool = False) -> None:
+    """Refuses new entities that have a bad picture, or that nothing places: no vector, or no input."""
     if context.skipped:
         raise UserError(f"Cannot use {some(context.skipped)}.")
-    is_placed = np.any([view.present[first_new:] for view in model.own_views.values()], axis=0)
+    is_placed = np.zeros(len(model.entities) - first_new, bool) | has_facts
+    for rows in (model.own_views or model.inputs).values():
+        is_placed |= rows.present[first_new:]
     if not is_placed.all():
         lost = [label for label, placed in zip(model.entities[first_new:], is_placed, strict=True) if not placed]
         ready = _ready_made(model)
@@ -112,6 +115,9 @@ def views_for(model: Model, inputs: ByModality, count: int) -> tuple[dict[str, I
         changed = np.flatnonzero(_differs(model.inputs[name], inputs[name])) if name in inputs else np.zeros(0, int)
         new = model.encoders.encode(name, inputs[name].select(changed)) if len(changed) else Inputs.absent(0)
         views[name], has_changed = view.overlaid(changed, new, count), has_changed or len(changed) > 0
+        if name in inputs:
+            lost = np.flatnonzero(model.inputs[name].present & ~inputs[name].present[: len(view.present)])
+            views[name].values[lost], views[name].present[lost] = 0, False
     return views, has_changed
 
 
@@ -156,7 +162,9 @@ def apply(model: Model, changes: Graph, context: Context, mines_again: bool = Tr
         waiting=tuple(dict.fromkeys((*journal.waiting, *waiting))),
     )
     told = repr((changes.fingerprint(), list(changes.kinds), sorted(changes.removed), changes.aliases)).encode()
+    told += repr(changes.withdrawn_numbers).encode()
     content = [own.values[entities].tobytes() for own in inputs.values()]
+    grown = reviewing.with_reviews(model, grown)
     return dataclasses.replace(grown, journal=journal.followed_by(told, rows.tobytes(), *content))
 
 
@@ -207,6 +215,7 @@ def _within(model: Model, graph: Graph) -> Model:
         own_views=selected(model.own_views),
         tuned={name: table[kept] for name, table in model.tuned.items()},
         text_links=links.NO_LINKS,
+        catch_up=None,
     )
 
 
@@ -243,7 +252,15 @@ def _grown(
     model: Model, graph: Graph, inputs: ByModality, captions: ByModality, mines_again: bool, has_lost_entities: bool
 ) -> Model:
     """The model moved to a graph whose entities and relations begin with its own."""
+    from mkge_jax.training import stages
+
+    if graph.withdrawn_numbers and "numeric" in inputs:  # An entity may have lost its last one.
+        inputs = {
+            **inputs,
+            "numeric": model.encoders.modality("numeric").prepare(graph, Context(choice.feature_folder(None))),
+        }
     before, (views, has_changed) = model.graph, views_for(model, inputs, len(graph.entities))
+    has_changed |= any(_differs(model.inputs[name], own).any() for name, own in inputs.items() if name not in views)
     if not has_lost_entities and not has_changed and graph_changes.is_same(before, graph):
         return model
     if not len(graph.train):
@@ -257,7 +274,9 @@ def _grown(
         views[STRUCTURE] = Inputs(views[STRUCTURE].values * is_kept[:, None], is_kept)
     grown = dataclasses.replace(model, graph=graph, inputs=inputs, captions=captions, own_views=views, tuned={})
     has_other_facts = len(added) + len(withdrawn) > 0 or len(graph.relations) > len(before.relations)
-    if has_other_facts:
+    if not model.has_vectors:
+        grown = dataclasses.replace(grown, relation_table=stages.no_relation_vectors(len(graph.relations)))
+    elif has_other_facts:
         from mkge_jax.training import refit
 
         grown = refit.adjusted(grown, added, withdrawn, len(before.relations))
@@ -265,7 +284,9 @@ def _grown(
         grown = with_tuning(grown, model)
     old = len(before.entities)
     is_stale = mines_again and (has_other_facts or has_lost_entities or graph.texts[:old] != before.texts)
-    return _with_rules(grown, model, is_stale)
+    grown = _with_rules(grown, model, is_stale)
+    is_same_split = np.array_equal(before.valid, graph.valid) and np.array_equal(before.test, graph.test)
+    return grown if is_same_split and not has_lost_entities else stages.with_catch_up(grown)
 
 
 def _differs(before: Inputs, after: Inputs) -> np.ndarray:
@@ -288,10 +309,12 @@ def _with_rules(model: Model, before: Model, mines_again: bool) -> Model:
 
     if not mines_again:
         has_more = len(model.entities) > len(before.entities)
-        return dataclasses.replace(model, text_links=before.text_links_of(model.graph)) if has_more else model
+        model = dataclasses.replace(model, text_links=before.text_links_of(model.graph)) if has_more else model
+        return model.with_completeness() if model.missing_shares else model
     model = stages.remined(model)
-    if model.calibration is None:  # A model of format 1, or one that has only now got valid triples.
+    if model.calibration is None:  # A model of an earlier format.
         return stages.completed(model)
     facts = Facts(stages.fitting_triples(model.graph), len(model.entities), len(model.relations))
     reranker = model.reranker and model.reranker.for_relations(facts.relations)
-    return dataclasses.replace(model, reranker=reranker, calibration=model.calibration.for_relations(facts))
+    model = dataclasses.replace(model, reranker=reranker, calibration=model.calibration.for_relations(facts))
+    return model.with_completeness() if before.missing_shares else model

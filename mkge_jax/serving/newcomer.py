@@ -16,6 +16,7 @@ from mkge_jax.model.trained import Model
 from mkge_jax.pretrained import choice
 from mkge_jax.progress import some
 from mkge_jax.reranking import index as indexes
+from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.serving import growth
 from mkge_jax.serving.answers import ASKED, numbered
 from mkge_jax.serving.finding import Source
@@ -69,15 +70,10 @@ def added(
     )
     changed = np.union1d(facts[:, ::2], [number])
     rows = _rows(model, graph, described, facts, changed, Context(choice.feature_folder(feature_dir)))
-    stated = np.concatenate([graph.train, *(model.splits[split] for split in graph.held_out)])
-    evidence = model.stated(stated, model.text_links_of(graph), graph)
+    evidence = model.stated(graph.triples, model.text_links_of(graph), graph)
     index = indexes.patched(model.all_facts_index, changed, rows.for_index, evidence, model.mined)
-    return Source(
-        model,
-        graph,
-        index,
-        *(Facts(part.triples, number + 1, part.relations) for part in (model.unstated, model.denied)),
-    )
+    denied = Facts(model.denied.triples, number + 1, len(graph.relations))
+    return Source(model, graph, index, Gaps(index, model.gaps.completeness, asked_about=number), denied)
 
 
 def _facts(model: Model, links: Sequence[Sequence[str | None]]) -> np.ndarray:
@@ -97,7 +93,7 @@ def _rows(
     is_fitted, entities = len(facts) > 0 and STRUCTURE in model.own_views, wanted
     if is_fitted:
         entities = refit.participants(facts, graph.trained, np.random.default_rng(model.config.seed), _NEGATIVES)
-    others, count = model.select(entities[:-1]), len(entities)
+    others, count = model.select(entities[:-1], caught_up=True), len(entities)
     inputs, captions, _ = growth.with_described(others, described, np.array([count - 1]), count, context)
     part = dataclasses.replace(
         others,
@@ -110,12 +106,13 @@ def _rows(
     if is_fitted:
         repeated = np.resize(facts, (sharding.next_power_of_two(max(len(facts), _FEWEST_LINKS)), 3))
         part = refit.fitted(part, entities, repeated, np.arange(count) == count - 1)
-    growth.check_placed(part, count - 1, context)
+    growth.check_placed(part, count - 1, context, has_facts=len(facts) > 0 and not model.has_vectors)
     return (growth.with_tuning(part, others) if model.tuned else part).select(entities.searchsorted(wanted))
 
 
 def inputs(model: Model, modality: str, entities: Sequence[Entity], feature_dir: files.PathLike | None) -> np.ndarray:
     require(model, Model, "model", "a Model")
+    model.require_vectors(f"`{modality}_inputs`")
     own, context = model.encoders.modality(modality), Context(choice.feature_folder(feature_dir))
     if own.encoder and own.encoder.name == choice.READY_MADE:
         raise UserError(f"This model's {modality} features were ready-made, so it has no encoder for new input.")

@@ -27,7 +27,7 @@ class Predictor:
     def __init__(self, model: Model, feature_dir: files.PathLike | None = None):
         require(model, Model, "model", "a Model")
         self.model, self._feature_dir = model, feature_dir
-        self._source = finding.Source(model, model.graph, model.all_facts_index, model.unstated, model.denied)
+        self._source = finding.Source.of(model)
 
     def predict(
         self,

@@ -108,10 +108,10 @@ def _comparisons(model: Model, wanted: Graph, context: Context) -> list[_Compari
         own = modality.prepare(wanted, context)
         if context.skipped:
             raise UserError(f"Cannot use {some(context.skipped)}.")
-        has_all_inputs = inputs.present.sum() == model.own_views[name].present.sum()
+        has_all_inputs = inputs.present.sum() == model.own_views.get(name, inputs).present.sum()
         if own.present[0] and has_all_inputs and name in model.likenesses:
             found.append(_Comparison(name, own.values[0], inputs))
-        elif own.present[0]:
+        elif own.present[0] and model.has_vectors:
             found.append(_Comparison(name, model.encoders.encode(name, own).values[0], model.own_views[name]))
         if name in model.captions:
             if own.present[0]:
@@ -126,7 +126,17 @@ def _cosines(table: np.ndarray, vector: np.ndarray) -> np.ndarray:
     return table @ vector / np.maximum(lengths, 1e-12)
 
 
+def _shared(model: Model, entity: int) -> np.ndarray:
+    """Without vectors: the mean of the cosines in facts, and in the text and pictures that the entity has."""
+    index, of_facts = model.all_facts_index, np.zeros(len(model.entities), np.float32)
+    _, others, cosines = index.terms.cosines(np.array([entity]))
+    of_facts[others] = cosines
+    spaces = [index.tables.directions[name].values for name, has in index.tables.has.items() if has[entity]]
+    parts = [table @ table[entity] for table in spaces]
+    return np.mean(parts + [of_facts] if len(others) or not parts else parts, axis=0)
+
+
 def neighbours(model: Model, entity: int, top_k: int) -> list[tuple[str, float]]:
-    cosines = _cosines(model.main_table, model.main_table[entity])
+    cosines = _cosines(model.main_table, model.main_table[entity]) if model.has_vectors else _shared(model, entity)
     cosines[entity] = -np.inf
     return [(model.entities[other], float(cosines[other])) for other in top(cosines, top_k)]

@@ -1,6 +1,7 @@
 """From a graph and its inputs to the first stage of a model."""
 
 import dataclasses
+import functools
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -45,19 +46,23 @@ class Fitting:
     def __init__(self, config: Config, graph: Graph, inputs: Mapping[Modality, Inputs], earlier: Model | None = None):
         trained = graph.trained
         self._graph = dataclasses.replace(graph, pictures={}, features={}, shipped_features=None)
-        self.inputs = _usable(inputs, trained)
+        self.inputs, self._earlier = _usable(inputs, trained), earlier
         names = [modality.name for modality in self.inputs]
         kept = [chosen for chosen, name in zip(config.modalities, config.modality_names, strict=True) if name in names]
-        self.config = config = dataclasses.replace(config, modalities=tuple(kept))
+        self.config = dataclasses.replace(config, modalities=tuple(kept))
+        self.path_rules = lambda: None
+
+    @functools.cached_property
+    def problem(self) -> Problem:
+        config, graph, trained = self.config, self._graph, self._graph.trained
         rows = slice(None) if trained.all() else np.flatnonzero(trained)
         train = graph.train.copy()
         train[:, ::2] = (np.cumsum(trained) - 1)[train[:, ::2]]
         own = {modality: inputs.select(rows) for modality, inputs in self.inputs.items()}
-        self.problem = Problem.of(config, train, len(graph.relations), own)
-        if earlier:
-            self.problem = dataclasses.replace(
-                self.problem, start=warm_start.values(earlier, config, graph, self.problem)
-            )
+        problem = Problem.of(config, train, len(graph.relations), own)
+        if not self._earlier:
+            return problem
+        return dataclasses.replace(problem, start=warm_start.values(self._earlier, config, graph, problem))
 
     def model(self, params: Weights) -> Model:
         """A model of vectors alone. It encodes every entity, the untrained ones too."""
@@ -85,6 +90,8 @@ class Fitting:
     ) -> tuple[Model, loop.Outcome]:
         """Trains, and gives the model with its one-step rules: all that `score_fn` needs."""
         config, graph = self.config, self._graph
+        if config.preset == "instant":
+            return stages.without_vectors(config, graph, self.inputs), loop.Outcome({}, loop.History())
         memory.check(config, self.problem, len(graph.entities), mesh)
         is_validated = config.eval_every and len(graph.valid)
         validation = Validation(graph.valid, stages.fitting_triples(graph), mesh, ranker) if is_validated else None

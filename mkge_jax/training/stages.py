@@ -1,16 +1,23 @@
 """What is fitted beside and after the vectors: rules, the second stage and confidence."""
 
 import dataclasses
+from collections.abc import Mapping
 
 import numpy as np
 from jax.sharding import Mesh
 
 from mkge_jax import allocator
 from mkge_jax.config import Config
+from mkge_jax.graph import triples
+from mkge_jax.graph.changes import NO_TRIPLES
+from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.graph import Graph
-from mkge_jax.model.trained import Model
+from mkge_jax.graph.inputs import Inputs
+from mkge_jax.modalities.encoders import Encoders
+from mkge_jax.modalities.protocol import Modality
+from mkge_jax.model.trained import CatchUp, Model
 from mkge_jax.progress import log
-from mkge_jax.reranking import fitting, likeness, ridge
+from mkge_jax.reranking import calibrating, fine_tuning, likeness, ridge, shipped
 from mkge_jax.reranking.held_out import HeldOutSet
 from mkge_jax.reranking.numbers import Differences
 from mkge_jax.reranking.stage import Mined
@@ -18,8 +25,9 @@ from mkge_jax.rules import links, mentions, one_step, paths, trust
 from mkge_jax.rules.evidence import Evidence
 from mkge_jax.rules.links import Links
 from mkge_jax.rules.paths import PathRules
+from mkge_jax.settings import STRUCTURE
 from mkge_jax.stage_settings import DEFAULT, StageSettings
-from mkge_jax.training import cold_start
+from mkge_jax.training import cold_start, refit
 
 
 def fitting_triples(graph: Graph) -> np.ndarray:
@@ -53,7 +61,7 @@ def mined(model: Model, evidence: Evidence, ready: PathRules | None = None) -> M
     """It reads validation only for which rules that has no example of. A model's bases and ridges stay."""
     graph, settings, earlier = model.graph, model.stage_settings, model.mined
     numbers, unconfirmed = model.number_table, np.zeros(len(evidence.rules.keys), np.float32)
-    if not model.config.trust_split:
+    if model.has_vectors and len(graph.valid) and not model.config.trust_split:
         unconfirmed = trust.unconfirmed(evidence, graph.valid, settings)
     return Mined(
         paths=ready or path_rules(graph, evidence, settings),
@@ -64,28 +72,66 @@ def mined(model: Model, evidence: Evidence, ready: PathRules | None = None) -> M
     )
 
 
+def without_vectors(config: Config, graph: Graph, inputs: Mapping[Modality, Inputs]) -> Model:
+    """An instant model, with its one-step rules."""
+    model = Model(
+        config=config,
+        graph=graph,
+        encoders=Encoders({}, tuple(inputs), config.dim, config.unit_ball),
+        inputs={modality.name: own for modality, own in inputs.items() if modality.name != STRUCTURE},
+        own_views={},
+        relation_table=no_relation_vectors(len(graph.relations)),
+    )
+    mentioned = text_links(config, graph)
+    return model.with_evidence(one_step_rules(config, graph, mentioned), mentioned)
+
+
+def no_relation_vectors(relations: int) -> dict[str, np.ndarray]:
+    return {"vector": np.zeros((2 * relations, 2), np.float32)}
+
+
 def completed(model: Model, ready: PathRules | None = None, mesh: Mesh | None = None) -> Model:
-    """The model with its second stage, if its settings ask for one, and with confidence, if it has valid triples.
+    """The model with its second stage, if its settings ask for one, and with confidence.
 
     Args:
         ready: its `path_rules`, if they have been mined already.
     """
     config, graph = model.config, model.graph
-    has_stage = config.rerank and model.evidence
+    has_stage, is_validated = config.rerank and model.evidence, model.has_vectors and config.eval_every
     if has_stage:
-        log.info("Mining rules and fitting the second stage.")
+        log.info("Mining rules and preparing the ranker.")
     model = dataclasses.replace(model, mined=mined(model, has_stage, ready) if has_stage else None, reranker=None)
-    if not (config.eval_every and len(graph.valid)):
-        return model
     allocator.release_freed_memory()
-    index, reranker = model.train_only_index_on(mesh), None
-    sets = [HeldOutSet.of(index, graph.valid, unlabelled=len(graph.test) / len(graph.valid))]
-    if has_stage:
-        if not sets[0].has_many_newcomers and (simulated := cold_start.simulated(model, index)):
-            sets.append(simulated)
-        if not (reranker := fitting.reranker(sets, config.seed)):
-            log.info("There are too few valid triples to learn from, so vectors and rules count by fixed weights.")
-    return dataclasses.replace(model, reranker=reranker, calibration=fitting.calibration(sets, reranker))
+    index = model.train_only_index_on(mesh)
+    reranker = shipped.ranker(index) if has_stage else None
+    # The screen reads scores, which have the scale that it knows only under a softmax of inner products.
+    has_usual_scores = config.loss == "softmax" and model.scorer.kind == "dot"
+    facts = Facts(fitting_triples(graph), len(graph.entities), len(graph.relations))
+    calibration = calibrating.pretrained(facts, with_screen=bool(has_stage) and has_usual_scores)
+    if is_validated and len(graph.valid):
+        sets = [HeldOutSet.of(index, graph.valid)]
+        if not reranker:
+            calibration = calibrating.adapted(calibration, sets[0], None, len(graph.test) / len(graph.valid))
+        else:
+            if not sets[0].has_many_newcomers and (simulated := cold_start.simulated(model, index)):
+                sets.append(simulated)
+            reranker = fine_tuning.tuned(reranker, sets, config.seed)
+    return with_catch_up(dataclasses.replace(model, reranker=reranker, calibration=calibration).with_completeness())
+
+
+def with_catch_up(model: Model) -> Model:
+    """The model with structure vectors for answering, which a short fit has taught the valid and test triples.
+
+    Without a second stage, answers stay in the order of `score_fn`. Nor are a user's own tuned vectors moved.
+    """
+    graph, added = model.graph, model.held_out_facts.triples
+    if not (model.mined and STRUCTURE in model.own_views and len(added)) or model.tuned:
+        return dataclasses.replace(model, catch_up=None)
+    whole = dataclasses.replace(graph, train=model.known, valid=NO_TRIPLES, test=NO_TRIPLES)
+    taught = refit.adjusted(dataclasses.replace(model, graph=whole), added, NO_TRIPLES, len(graph.relations))
+    entities = np.flatnonzero(triples.occurring(added, len(graph.entities))).astype(np.int32)
+    after, before = (own.own_views[STRUCTURE].values[entities] for own in (taught, model))
+    return dataclasses.replace(model, catch_up=CatchUp(entities, after - before))
 
 
 def remined(model: Model) -> Model:
