@@ -15,6 +15,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from mkge_jax import sharding
+from mkge_jax.embedding import similarity
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.graph import aligned, triples
 from mkge_jax.graph.triples import Sparse
@@ -285,7 +286,7 @@ class _Scan:
         padding, by_slot = _stored((padding, by_slot), is_real.any())
         total = plain + (by_slot if block.group is None else by_slot.at[batch.slot].get(mode="promise_in_bounds"))
         for name, table in block.spaces.items():
-            total += jnp.einsum("qd,ed->qe", batch.pulls[name], table, precision="highest") * block.scales.get(name, 1)
+            total += similarity.crossed("dot", batch.pulls[name], table.T) * block.scales.get(name, 1)
         highest = plain.max(1)
         return highest + jnp.log(jnp.exp(plain - highest[:, None] + padding).sum(1)), total
 
