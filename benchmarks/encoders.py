@@ -1,37 +1,33 @@
 """The frozen encoders' speed against their PyTorch originals and ONNX Runtime, on the CPU.
 
-    pip install sentence-transformers torch onnx onnxruntime
-    python benchmarks/encoders.py [minilm dinov2 siglip siglip-text alexnet]
-
 All settings of an encoder get the same inputs from the bundled graph, run once to warm up, and then take turns. The
 best round of each counts. MiniLM's time includes tokenising. Pictures are timed from crops, since decoding and
 cropping are the same Pillow calls everywhere. AlexNet has random weights, and its peer is torchvision's layers
 written out in `torch.nn`, which is the same computation.
 """
 
-import argparse
 import copy
 import dataclasses
-import os
 import tempfile
-import time
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 import onnxruntime
 import sentence_transformers
 import torch
 import transformers
+from job import Job
 
 import mkge_jax
 from mkge_jax.io import picture_decoding
 from mkge_jax.pretrained import frozen, identity
 
 OURS, FLOAT32, BFLOAT16, ONNX = "mkge_jax", "PyTorch, float32", "PyTorch, bfloat16", "ONNX Runtime"
+ROUNDS = 3
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 Run = Callable[[], np.ndarray]
 
@@ -113,8 +109,8 @@ def picture_race(
     return Race(runs, lambda: ours(crops[:1]))
 
 
-def minilm() -> Race:
-    texts = list(mkge_jax.load_graph("wordnet").texts[::3][:1024])
+def minilm(batches: int) -> Race:
+    texts = list(mkge_jax.load_graph("wordnet").texts[::3][: 32 * batches])
     ours, folder = frozen.TextEncoder(identity.PINNED["minilm"]), str(identity.weights(identity.PINNED["minilm"]))
     model = sentence_transformers.SentenceTransformer(folder, device="cpu")
     halved = sentence_transformers.SentenceTransformer(folder, device="cpu").to(torch.bfloat16)
@@ -140,30 +136,30 @@ def minilm() -> Race:
     return Race(runs, lambda: encode(ours, texts[:1]))
 
 
-def dinov2() -> Race:
+def dinov2(batches: int) -> Race:
     encoder = identity.PINNED["dinov2"]
     network = Pooled(transformers.AutoModel.from_pretrained(identity.weights(encoder)))
-    return picture_race(encoder, network, IMAGENET, count=32, batch=8)
+    return picture_race(encoder, network, IMAGENET, 8 * batches, batch=8)
 
 
-def siglip() -> Race:
+def siglip(batches: int) -> Race:
     encoder = identity.PINNED["siglip"]
     network = Pooled(transformers.SiglipVisionModel.from_pretrained(identity.weights(encoder)))
-    return picture_race(encoder, network, (0.5, 0.5), count=16, batch=8)
+    return picture_race(encoder, network, (0.5, 0.5), 8 * batches, batch=8)
 
 
-def siglip_text() -> Race:
+def siglip_text(batches: int) -> Race:
     encoder = identity.text_tower(identity.PINNED["siglip"])
     assert encoder
     ours, folder = frozen.TextEncoder(encoder), identity.weights(encoder)
-    texts = list(mkge_jax.load_graph("wordnet").names[:32])
+    texts = list(mkge_jax.load_graph("wordnet").names[: 16 * batches])
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_file=str(folder / "tokenizer.json"), pad_token="</s>")
     tokens = tokenizer(texts, padding="max_length", truncation=True, max_length=64, return_tensors="pt")["input_ids"]
     network = Pooled(transformers.SiglipTextModel.from_pretrained(folder))
     return Race({OURS: lambda: encode(ours, texts), **peers(network, tokens, 16)}, lambda: encode(ours, texts[:1]))
 
 
-def alexnet() -> Race:
+def alexnet(batches: int) -> Race:
     nn = torch.nn
     torch.manual_seed(0)
     features = nn.Sequential(
@@ -183,16 +179,26 @@ def alexnet() -> Race:
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "alexnet.pth"
         torch.save(nn.ModuleDict({"features": features, "classifier": classifier}).state_dict(), path)
-        return picture_race(identity.resolve("alexnet", str(path)), network, IMAGENET, count=128, batch=32)
+        return picture_race(identity.resolve("alexnet", str(path)), network, IMAGENET, 32 * batches, batch=32)
 
 
-def best_seconds(runs: dict[str, Run], rounds: int, clock: Callable[[], float]) -> dict[str, float]:
+RACES = {
+    "minilm": (minilm, 32),
+    "dinov2": (dinov2, 4),
+    "siglip": (siglip, 2),
+    "siglip-text": (siglip_text, 2),
+    "alexnet": (alexnet, 4),
+}
+"""Each with the number of the peers' batches that it takes."""
+
+
+def best_seconds(job: Job, runs: dict[str, Run]) -> dict[str, float]:
     best = dict.fromkeys(runs, float("inf"))
-    for _ in range(rounds):
+    for _ in range(1 if job.quick else ROUNDS):
         for name, run in runs.items():
-            started = clock()
+            started = job.clock()
             run()
-            best[name] = min(best[name], clock() - started)
+            best[name] = min(best[name], job.clock() - started)
     return best
 
 
@@ -200,53 +206,20 @@ def lowest_cosine(left: np.ndarray, right: np.ndarray) -> float:
     return float(np.min((left * right).sum(1) / np.linalg.norm(left, axis=1) / np.linalg.norm(right, axis=1)))
 
 
-def report(name: str, race: Race, rounds: int, clock: Callable[[], float]) -> None:
-    """Prints one row of the table. Settings that disagree about the features are not compared."""
-    features = {setting: run() for setting, run in race.runs.items()}
+def measure(job: Job, name: str) -> tuple:
+    """The fields of a `Line`, beside the fastest of the peers' settings."""
+    warnings.simplefilter("ignore")
+    torch.set_grad_enabled(False)
+    make, batches = RACES[name]
+    race = make(1 if job.quick else batches)
+    has_bfloat16 = frozen.quickest_dtype() == jnp.bfloat16  # Without its instructions, PyTorch's is very slow.
+    runs = {setting: run for setting, run in race.runs.items() if has_bfloat16 or setting != BFLOAT16}
+    features = {setting: run() for setting, run in runs.items()}
     cosines = {setting: lowest_cosine(own, features[FLOAT32]) for setting, own in features.items()}
     if not all(cosine > 0.9 for cosine in cosines.values()):
-        raise SystemExit(f"{name}: the settings compute different features. Their lowest cosines are {cosines}.")
-    seconds = best_seconds(race.runs, rounds, clock)
-    single = best_seconds({OURS: race.single}, rounds + 1, clock)[OURS]
-    ratios = [seconds[peer] / seconds[OURS] for peer in (FLOAT32, BFLOAT16, ONNX)]
-    cells = [
-        name,
-        f"{len(features[OURS]) / seconds[OURS]:,.1f}",
-        f"{1000 * single:.0f} ms",
-        *(f"{ratio:.2f}×" for ratio in (*ratios, min(ratios))),
-        f"{cosines[OURS]:.5f}",
-        f"{cosines[BFLOAT16]:.5f}",
-    ]
-    print("|", " | ".join(cells), "|", flush=True)
-
-
-def main() -> None:
-    races = {"minilm": minilm, "dinov2": dinov2, "siglip": siglip, "siglip-text": siglip_text, "alexnet": alexnet}
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("encoders", nargs="*", default=list(races), help=f"some of {', '.join(races)}")
-    parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--cpu_time", action="store_true", help="time by the CPU's clock, for a busy machine")
-    args = parser.parse_args()
-    if unknown := set(args.encoders) - set(races):
-        parser.error(f"unknown encoders: {', '.join(sorted(unknown))}")
-    jax.config.update("jax_platforms", "cpu")
-    warnings.simplefilter("ignore")
-    transformers.logging.set_verbosity_error()
-    transformers.logging.disable_progress_bar()
-    torch.set_grad_enabled(False)
-
-    print(
-        f"{os.cpu_count()} CPUs; our products are {np.dtype(frozen.quickest_dtype()).name}; JAX {jax.__version__}, "
-        f"PyTorch {torch.__version__} on {torch.get_num_threads()} threads, transformers {transformers.__version__}, "
-        f"sentence-transformers {sentence_transformers.__version__}, ONNX Runtime {onnxruntime.__version__}\n"
-    )
-    against = " | ".join(f"against {peer}" for peer in (FLOAT32, BFLOAT16, ONNX, "the fastest"))
-    cosines = " | ".join(f"lowest cosine with float32: {setting}" for setting in (OURS, BFLOAT16))
-    print(f"| encoder | inputs a second | one input | {against} | {cosines} |")
-    print("|---|" + "--:|" * 8)
-    for name in args.encoders:
-        report(name, races[name](), args.rounds, time.process_time if args.cpu_time else time.perf_counter)
-
-
-if __name__ == "__main__":
-    main()
+        raise SystemExit(f"The settings compute different features. Their lowest cosines are {cosines}.")
+    seconds, single = best_seconds(job, runs), job.timed(race.single)["steady"]
+    ours, fastest = seconds.pop(OURS), min(seconds, key=seconds.__getitem__)
+    work = f"The {name} encoder on {len(features[OURS]):,} inputs, in {np.dtype(frozen.quickest_dtype()).name}"
+    note = f"one input {1000 * single:.0f} ms; lowest cosine with PyTorch's float32 {cosines[OURS]:.5f}"
+    return work, ours, fastest, seconds[fastest], note

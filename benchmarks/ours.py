@@ -7,7 +7,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from job import SIZES, Job, generated, pixels, timed
+from job import Job, generated
 
 from mkge_jax import presets, sharding
 from mkge_jax.embedding.score import Params
@@ -17,7 +17,7 @@ from mkge_jax.modalities.frozen import FrozenText
 from mkge_jax.modalities.protocol import Modality
 from mkge_jax.modalities.structure import Structure
 from mkge_jax.modalities.text_cnn import TextCnn
-from mkge_jax.pretrained import frozen, identity
+from mkge_jax.pretrained import identity
 from mkge_jax.retrieval.ranking import Ranker
 from mkge_jax.training import state, step
 
@@ -51,7 +51,7 @@ def _margin_epoch(job: Job, with_text: bool) -> dict[str, Any]:
         inputs[TextCnn(config, [""] * graph["tokens"].max())] = Inputs(graph["tokens"], graph["tokens"][:, 0] > 0)
     start = {"structure": entities, "relation": {"vector": relations}}
     problem = state.Problem.of(config, graph["train"], len(relations), inputs, start)
-    return timed(_trainer(problem)[0], job.repeats)
+    return job.timed(_trainer(problem)[0])
 
 
 def transe(job: Job) -> dict[str, Any]:
@@ -70,10 +70,10 @@ def ranking(job: Job) -> dict[str, Any]:
     """Each repeat builds the filters anew. The tables start on the device, as the peers' do."""
     graph = job.arrays()
     entities, relations = job.tables(graph)
-    scorer = Scorer.of(presets.check(preset="paper", modalities="structure", norm=job.norm))
-    params = jax.device_put(Params({"structure": entities}, {"vector": relations}, scorer))
+    config = presets.check(preset="paper", modalities="structure", interaction=job.interaction, norm=job.norm)
+    params = jax.device_put(Params({"structure": entities}, {"vector": relations}, Scorer.of(config)))
     known, mesh = _known(graph), sharding.make_mesh(1)
-    return timed(lambda: Ranker(graph["test"], known, mesh)(params).filtered.mean(), job.repeats)
+    return job.timed(lambda: Ranker(graph["test"], known, mesh)(params).filtered.mean())
 
 
 def _seven_terms(job: Job, method: str) -> tuple[dict[str, Any], Callable[[str], np.ndarray]]:
@@ -89,7 +89,7 @@ def _seven_terms(job: Job, method: str) -> tuple[dict[str, Any], Callable[[str],
     def ranks(method: str) -> np.ndarray:
         return Ranker(graph["test"], known, sharding.make_mesh(1), method)(params).filtered
 
-    return timed(lambda: ranks(method).mean(), job.repeats), ranks
+    return job.timed(lambda: ranks(method).mean()), ranks
 
 
 def portable_ranks(job: Job) -> dict[str, Any]:
@@ -106,22 +106,6 @@ def kernel_ranks(job: Job) -> dict[str, Any]:
     return result | {"note": f"all {by_kernel.size:,} ranks equal"}
 
 
-def alexnet(job: Job) -> dict[str, Any]:
-    encoder, crops = frozen.ImageEncoder(identity.resolve("alexnet", f"{job.folder}/alexnet.pth")), pixels(job.batch)
-    encoder.batch_size = job.batch
-    return timed(lambda: np.linalg.norm(encoder(list(crops))), job.repeats)
-
-
-def scaling(job: Job) -> dict[str, Any]:
-    """The time for WN18RR's number of triples, on a graph `scale` times its size."""
-    entities, relations, count, _, _ = SIZES["wn18rr"]
-    entities, count = entities * job.scale, count * job.scale
-    config = presets.check(modalities="structure", evidence=0, dim=job.dim, negatives=256, batch_size=job.batch)
-    problem = state.Problem.of(config, generated(entities, relations, count), relations, _structure(entities))
-    result = timed(_trainer(problem)[0], job.repeats)
-    return result | {"steady": result["steady"] * problem.plan.blocks / job.scale}
-
-
 def large(job: Job) -> dict[str, Any]:
     """An epoch over 20 million triples and 5 million entities with text features, then ranking 1,000 triples."""
     entities, count = job.sized(5_000_000), job.sized(20_000_000)
@@ -135,7 +119,7 @@ def large(job: Job) -> dict[str, Any]:
     inputs = _structure(entities) | {FrozenText(config.hidden, config.feature_dropout, identity.PINNED["minilm"]): text}
     problem = state.Problem.of(config, triples, 11, inputs)
     block, params = _trainer(problem)
-    result = timed(lambda: np.mean([block() for _ in range(problem.plan.blocks)]), job.repeats)
+    result = job.timed(lambda: np.mean([block() for _ in range(problem.plan.blocks)]))
     started = time.perf_counter()
     Ranker(triples[-1000:], triples, sharding.make_mesh(1))(
         Params({"fused": params()["structure"]}, params()["relation"], Scorer.of(config))
@@ -149,6 +133,5 @@ def large(job: Job) -> dict[str, Any]:
 def loading(job: Job) -> dict[str, Any]:
     from mkge_jax.io.sources import load_graph
 
-    started = time.perf_counter()
-    graph = load_graph(f"{job.folder}/triples.tsv")
-    return {"steady": time.perf_counter() - started, "compile": 0, "check": len(graph.triples)}
+    started, graph = job.clock(), load_graph(f"{job.folder}/triples.tsv")
+    return {"steady": job.clock() - started, "check": len(graph.triples)}

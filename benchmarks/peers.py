@@ -1,11 +1,12 @@
-"""The other side of each benchmark: PyKEEN, TorchKGE, torch_geometric, torchvision and plain PyTorch."""
+"""The other side of each benchmark: PyKEEN, TorchKGE, torch_geometric and plain PyTorch."""
 
 import itertools
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
-from job import Job, pixels, timed
+from job import Job
 from torch.nn import functional
 
 SPLITS = ("train", "valid", "test")
@@ -38,7 +39,7 @@ def pyg_transe(job: Job) -> dict[str, Any]:
         batches = train[torch.randperm(len(train), device=job.device)].split(job.batch)
         return float(sum(_descend(optimizer, model.loss(*batch.T) * len(batch)) for batch in batches)) / len(train)
 
-    return timed(epoch, job.repeats)
+    return job.timed(epoch)
 
 
 def _torchkge(job: Job) -> tuple[Any, Any, dict[str, np.ndarray]]:
@@ -78,7 +79,7 @@ def torchkge_transe(job: Job) -> dict[str, Any]:
         model.normalize_parameters()
         return float(total) / len(triples)
 
-    return timed(epoch, job.repeats)
+    return job.timed(epoch)
 
 
 def torchkge_ranking(job: Job) -> dict[str, Any]:
@@ -92,29 +93,37 @@ def torchkge_ranking(job: Job) -> dict[str, Any]:
         evaluator.evaluate(job.batch, verbose=False)
         return evaluator.mean_rank()[1]
 
-    return timed(rank, job.repeats)
+    return job.timed(rank)
 
 
 def pytorch_ranking(job: Job) -> dict[str, Any]:
-    """Filtered ranks as one would write them: `cdist`, then a count, with known answers masked on the device."""
+    """Filtered ranks as one would write them: a matrix of scores, with known answers masked, and then a count."""
     graph = job.arrays()
     entities, relations = (torch.tensor(table, device=job.device) for table in job.tables(graph))
     test = torch.tensor(graph["test"], device=job.device).long()
     known = torch.tensor(np.concatenate([graph[split] for split in SPLITS]), device=job.device).long()
+    half_squares = (entities**2).sum(1) / 2
 
-    def ranks(batch: torch.Tensor, anchor: int, answer: int, sign: int) -> torch.Tensor:
-        distances = torch.cdist(entities[batch[:, anchor]] + sign * relations[batch[:, 1]], entities, p=job.norm)
-        own = distances.gather(1, batch[:, answer, None])
-        same_query = (batch[:, anchor, None] == known[:, anchor]) & (batch[:, 1, None] == known[:, 1])
-        query, fact = same_query.nonzero(as_tuple=True)
-        distances[query, known[fact, answer]] = torch.inf
-        return 1 + (distances < own).sum(1) + (distances == own).sum(1) / 2
+    def scores_of(anchors: torch.Tensor, relation: torch.Tensor, sign: int) -> torch.Tensor:
+        if job.interaction == "complex":
+            (a, b), (c, d) = anchors.chunk(2, 1), relation.chunk(2, 1)
+            return torch.cat([a * c - sign * b * d, b * c + sign * a * d], 1) @ entities.T
+        if job.norm == 2:  # This has the order of the distances, and is quicker than `cdist`.
+            return torch.addmm(-half_squares, anchors + sign * relation, entities.T)
+        return -torch.cdist(anchors + sign * relation, entities, p=1)
 
-    def rank() -> float:
-        sides = ((0, 2, 1), (2, 0, -1))
-        return torch.cat([ranks(batch, *side) for side in sides for batch in test.split(256)]).double().mean().item()
+    def side(anchor: int, answer: int, sign: int) -> Iterator[torch.Tensor]:
+        keys, order = (known[:, anchor] * len(relations) + known[:, 1]).sort()
+        for batch in test.split(job.batch if job.device == "cpu" else 1024):
+            scores = scores_of(entities[batch[:, anchor]], relations[batch[:, 1]], sign)
+            own, asked = scores.gather(1, batch[:, answer, None]), batch[:, anchor] * len(relations) + batch[:, 1]
+            start, stop = (torch.searchsorted(keys, asked, right=right) for right in (False, True))
+            query = torch.repeat_interleave(stop - start)
+            fact = order[torch.arange(len(query), device=job.device) + (stop - (stop - start).cumsum(0))[query]]
+            scores[query, known[fact, answer]] = -torch.inf
+            yield 1 + (scores > own).sum(1) + (scores == own).sum(1) / 2
 
-    return timed(rank, job.repeats)
+    return job.timed(lambda: torch.cat([*side(0, 2, 1), *side(2, 0, -1)]).double().mean().item())
 
 
 def _pykeen_transe(job: Job) -> tuple[Any, Any, dict[str, np.ndarray]]:
@@ -178,12 +187,12 @@ def pykeen_transe(job: Job) -> dict[str, Any]:
     loop = SLCWATrainingLoop(
         model=model, triples_factory=factory, optimizer=optimizer, automatic_memory_optimization=False
     )
-    return timed(_pykeen_epoch(loop, factory, job.batch), job.repeats)
+    return job.timed(_pykeen_epoch(loop, factory, job.batch))
 
 
 def pykeen_ranking(job: Job) -> dict[str, Any]:
     model, _, graph = _pykeen_transe(job)
-    return timed(lambda: _pykeen_metric(job, model, graph, "test", "arithmetic_mean_rank"), job.repeats)
+    return job.timed(lambda: _pykeen_metric(job, model, graph, "test", "arithmetic_mean_rank"))
 
 
 def pytorch_text_cnn(job: Job) -> dict[str, Any]:
@@ -224,32 +233,8 @@ def pytorch_text_cnn(job: Job) -> dict[str, Any]:
             table.weight.data[rows] = ball(table.weight.data[rows])
         return loss
 
-    return timed(
+    return job.timed(
         lambda: (
             float(sum(map(step, train[torch.randperm(len(train), device=job.device)].split(job.batch)))) / len(train)
-        ),
-        job.repeats,
-    )
-
-
-def write_alexnet(job: Job) -> dict[str, Any]:
-    """Random weights for both sides."""
-    import torchvision
-
-    torch.manual_seed(0)
-    torch.save(torchvision.models.alexnet().state_dict(), f"{job.folder}/alexnet.pth")
-    return {}
-
-
-def torchvision_alexnet(job: Job) -> dict[str, Any]:
-    import torchvision
-
-    torch.backends.cudnn.allow_tf32 = False
-    model, crops = torchvision.models.alexnet().to(job.device).eval(), torch.tensor(pixels(job.batch))
-    model.load_state_dict(torch.load(f"{job.folder}/alexnet.pth"))
-    model.classifier = model.classifier[:6]
-    normalise = torchvision.transforms.Normalize([0.485, 0.456, 0.406], [0.229, 0.224, 0.225])
-    with torch.inference_mode():
-        return timed(
-            lambda: model(normalise(crops.to(job.device).permute(0, 3, 1, 2) / 255)).norm().item(), job.repeats
         )
+    )

@@ -1,36 +1,24 @@
 """From WN18RR's files of triples to a filtered validation MRR of 0.40, beside PyKEEN and dicee.
 
-    python benchmarks/to_mrr.py
-
 Each time runs from the start of a process, with no compilation cache, to the end of the first epoch that reaches the
 target. Ranking the valid triples is counted for no one. dicee pins an older NumPy, so install it with `--no-deps`.
 """
 
-import argparse
+import contextlib
 import importlib.util
-import json
-import subprocess
 import sys
-import tempfile
 import time
 import unittest.mock
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from job import Job, Line
+
 TARGET, SPLITS = 0.40, ("train", "valid", "test")
-OURS: dict[str, dict[str, Any]] = {
-    "mkge_jax, by its rules": {
-        "interaction": "distmult",
-        "dim": 8,
-        "negatives": 16,
-        "batch_size": 4096,
-        "n3": 0,
-        "optimizer": "sgd",
-        "epochs": 1,
-    },
-    "mkge_jax, vectors alone": {"evidence": 0, "dim": 128, "negatives": 256, "learning_rate": 0.15, "epochs": 3},
-}
+LIMIT, ROUNDS = 180, 3
+"""The seconds after which a peer is stopped, and the runs of each side, in turns, of which the median counts."""
+OURS = {"evidence": 0, "dim": 128, "negatives": 256, "learning_rate": 0.15, "epochs": 3}
 PEERS: dict[str, dict[str, Any]] = {
     "pykeen": {"model": "ComplEx", "dim": 128, "negatives": 16, "batch": 1024, "rate": 0.15, "n3": 0.03},
     "dicee": {"model": "DistMult", "dim": 128, "negatives": 16, "batch": 2048, "rate": 0.03},
@@ -39,10 +27,11 @@ PEERS: dict[str, dict[str, Any]] = {
 
 
 class Judge:
-    """Ranks the valid triples after each of a peer's epochs, and ends the process at the target or the limit."""
+    """Ranks the valid triples after each of a peer's epochs, and stops it at the target or the limit."""
 
     def __init__(self, folder: Path, started: float, limit: float):
         self._folder, self._started, self._limit, self._epochs = folder, started, limit, 0
+        self.result: dict[str, float] = {}
 
     def __call__(self, table: Any, entities: Mapping[str, int], relations: Mapping[str, tuple[Any, Any]]) -> None:
         """`relations` has each one's vectors for finding tails and for finding heads. All may be complex."""
@@ -70,7 +59,7 @@ class Judge:
                 scores[query, facts[fact, asked]] = -torch.inf
                 total += float((1 / (1 + (scores >= answer).count_nonzero(1))).sum())
         mrr = total / (2 * len(lines["valid"]))
-        print(json.dumps({"seconds": seconds, "mrr": mrr, "epochs": self._epochs}), flush=True)
+        self.result = {"seconds": seconds, "mrr": mrr, "epochs": self._epochs}
         if mrr >= TARGET or seconds > self._limit:
             sys.exit()
         self._started = time.time() - seconds
@@ -143,64 +132,46 @@ def dicee(folder: Path, judge: Judge, model: str, dim: int, negatives: int, batc
     Execute(settings).start()
 
 
-def ours(folder: Path, started: float, **settings: Any) -> None:
+def ours(job: Job, started: float) -> dict[str, float]:
     import mkge_jax
 
-    graph = mkge_jax.load_graph(folder)
-    model = mkge_jax.train(mkge_jax.configure(graph, eval_every=0, **settings), graph, split=None).model
+    graph = mkge_jax.load_graph(job.folder)
+    model = mkge_jax.train(mkge_jax.configure(graph, eval_every=0, **OURS), graph, split=None).model
     seconds = time.time() - started
     mrr = mkge_jax.evaluate(model, "valid")["link_prediction"]["default"]["filtered"]["mrr"]
-    print(json.dumps({"seconds": seconds, "mrr": mrr, "epochs": settings["epochs"]}))
+    return {"seconds": seconds, "mrr": mrr, "epochs": model.config.epochs}
 
 
-def apart(name: str, folder: Path, limit: float, settings: dict[str, Any]) -> dict[str, float]:
-    request = json.dumps([name, str(folder), time.time(), limit, settings])
-    done = subprocess.run([sys.executable, __file__, f"--call={request}"], check=True, capture_output=True, text=True)
-    return json.loads([line for line in done.stdout.splitlines() if line.startswith('{"seconds"')][-1])
+def peer(job: Job, started: float, name: str) -> dict[str, float]:
+    judge = Judge(Path(job.folder), started, 0 if job.quick else LIMIT)
+    with contextlib.suppress(SystemExit):
+        {"pykeen": pykeen, "dicee": dicee}[name](Path(job.folder), judge, **PEERS[name])
+    return judge.result
 
 
-def call(request: str) -> None:
-    name, folder, started, limit, settings = json.loads(request)
-    if name in OURS:
-        ours(Path(folder), started, **settings)
-    else:
-        {"pykeen": pykeen, "dicee": dicee}[name](Path(folder), Judge(Path(folder), started, limit), **settings)
-
-
-def write_triples(data: str, folder: Path) -> None:
+def write_triples(job: Job) -> None:
     import mkge_jax
 
-    graph = mkge_jax.load_graph(data)
+    graph = mkge_jax.load_graph("wordnet" if job.quick else job.source("wn18rr"))
     for split in SPLITS:
         rows = (f"e{h}\t{graph.relations[r]}\te{t}\n" for h, r, t in getattr(graph, split).tolist())
-        (folder / f"{split}.txt").write_text("".join(rows))
+        Path(job.folder, f"{split}.txt").write_text("".join(rows))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--data", default="wn18rr", help="a folder to use in place of the download")
-    parser.add_argument("--limit", type=float, default=120, help="seconds after which a peer is stopped")
-    parser.add_argument("--repeats", type=int, default=3, help="runs of each side, in turns; the median is shown")
-    parser.add_argument("--call", help=argparse.SUPPRESS)
-    args = parser.parse_args()
-    if args.call:
-        call(args.call)
-        return
-    sides = OURS | {name: settings for name, settings in PEERS.items() if importlib.util.find_spec(name)}
-    with tempfile.TemporaryDirectory() as scratch:
-        write_triples(args.data, Path(scratch))
-        rounds = [
-            {name: apart(name, Path(scratch), args.limit, settings) for name, settings in sides.items()}
-            for _ in range(args.repeats)
-        ]
-    by_time = {name: sorted((own[name] for own in rounds), key=lambda run: run["seconds"]) for name in sides}
-    results = {name: runs[len(runs) // 2] for name, runs in by_time.items()}
-    print("| | time | ratio | epochs | MRR |\n|---|--:|--:|--:|--:|")
-    for name, own in results.items():
-        ratio = own["seconds"] / results[next(iter(OURS))]["seconds"]
-        missed = "" if own["mrr"] >= TARGET else ", short of the target"
-        print(f"| {name} | {own['seconds']:.1f} s | {ratio:.1f} | {own['epochs']} | {own['mrr']:.3f}{missed} |")
+def lines(job: Job) -> Iterator[Line]:
+    job.apart("to_mrr.write_triples")
+    names = [name for name in PEERS if importlib.util.find_spec(name)]
+    rounds = [
+        [job.apart("to_mrr.ours", time.time()), *(job.apart("to_mrr.peer", time.time(), name) for name in names)]
+        for _ in range(1 if job.quick else ROUNDS)
+    ]
+    own, *others = (sorted(runs, key=lambda run: run["seconds"])[len(runs) // 2] for runs in zip(*rounds, strict=True))
 
+    def reached(run: dict[str, float]) -> str:
+        return f"{run['mrr']:.3f} at epoch {run['epochs']}" + ("" if run["mrr"] >= TARGET else ", short of the target")
 
-if __name__ == "__main__":
-    main()
+    work = f"WN18RR from files to a validation MRR of {TARGET:.2f}, by vectors alone"
+    if not names:
+        yield Line(work, own["seconds"], "pykeen", note="not installed")
+    for name, run in zip(names, others, strict=True):
+        yield Line(work, own["seconds"], name, run["seconds"], f"MRR {reached(own)}, and {reached(run)}")
