@@ -18,7 +18,7 @@ from job import Job, Line
 TARGET, SPLITS = 0.40, ("train", "valid", "test")
 LIMIT, ROUNDS = 180, 3
 """The seconds after which a peer is stopped, and the runs of each side, in turns, of which the median counts."""
-OURS = {"evidence": 0, "dim": 128, "negatives": 256, "learning_rate": 0.15, "epochs": 3}
+OURS = {"evidence": 0, "dim": 128, "negatives": 128, "learning_rate": 0.15, "epochs": 3}
 PEERS: dict[str, dict[str, Any]] = {
     "pykeen": {"model": "ComplEx", "dim": 128, "negatives": 16, "batch": 1024, "rate": 0.15, "n3": 0.03},
     "dicee": {"model": "DistMult", "dim": 128, "negatives": 16, "batch": 2048, "rate": 0.03},

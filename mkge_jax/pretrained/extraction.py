@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from mkge_jax import progress
+from mkge_jax.graph import aligned
 from mkge_jax.graph.graph import Picture
 from mkge_jax.graph.inputs import Inputs
 from mkge_jax.io import picture_decoding
@@ -113,7 +114,7 @@ def _encode_pictures(pictures: Mapping[int, Sequence[Picture]], store: Store) ->
 
 def _means(count: int, keys: Mapping[int, Sequence[str]], features: Features) -> Inputs:
     width = len(next(iter(features.values()), ()))
-    inputs = Inputs(np.zeros((count, width), np.float32), np.zeros(count, bool))
+    inputs = Inputs(aligned.zeros((count, width)), np.zeros(count, bool))
     for entity, own in keys.items():
         inputs.values[entity] = sum(features[key] for key in own) / len(own)
         inputs.present[entity] = True
