@@ -31,7 +31,7 @@ class Case(NamedTuple):
 
 _PLAIN = {"plain PyTorch": "peers.pytorch_ranking"}
 _RANKERS = {"TorchKGE": "peers.torchkge_ranking", "PyKEEN": "peers.pykeen_ranking"}
-_WIDE = {"dim": 256, "batch": 128, "repeats": 3}
+_WIDE = {"dim": 256, "repeats": 3}
 CASES = {
     "transe": Case(
         "A TransE epoch on WN9-IMG: 50 dimensions, L2, batches of 128, SGD",

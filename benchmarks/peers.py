@@ -114,7 +114,7 @@ def pytorch_ranking(job: Job) -> dict[str, Any]:
 
     def side(anchor: int, answer: int, sign: int) -> Iterator[torch.Tensor]:
         keys, order = (known[:, anchor] * len(relations) + known[:, 1]).sort()
-        for batch in test.split(job.batch if job.device == "cpu" else 1024):
+        for batch in test.split(128 if job.device == "cpu" else 1024):
             scores = scores_of(entities[batch[:, anchor]], relations[batch[:, 1]], sign)
             own, asked = scores.gather(1, batch[:, answer, None]), batch[:, anchor] * len(relations) + batch[:, 1]
             start, stop = (torch.searchsorted(keys, asked, right=right) for right in (False, True))
