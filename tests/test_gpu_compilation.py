@@ -21,7 +21,7 @@ import mkge_jax
 from mkge_jax import presets, sharding
 from mkge_jax.pretrained import alexnet, bert, dinov2, frozen, packing, siglip
 from mkge_jax.pretrained.transformer import Layout
-from mkge_jax.reranking import comparisons, network
+from mkge_jax.reranking import comparisons, fine_tuning, network
 from mkge_jax.retrieval import kernel, ranking, scan
 from mkge_jax.retrieval.tables import Blocks
 from mkge_jax.stage_settings import DEFAULT
@@ -200,7 +200,8 @@ def test_answering_among_five_million_entities_returns_a_few_kilobytes_for_each_
     )
     describing = gpus.compiled(comparisons.program(scorer, blocks, DEFAULT.vote_sharpness), rows, relations, compared)
     weights = mkge_jax.load(helpers.ROOT / "tests/format2").reranker.networks
-    reranking = gpus.compiled(network.logits, gpus.placed(weights, mesh), lists_on(mesh, size, weights, np.float32))
+    lists, shares = lists_on(mesh, size, weights, np.float32), whole((len(weights["centre"]), size))
+    reranking = gpus.compiled(network.logits, gpus.placed(weights, mesh), lists, shares)
 
     programs = retrieving, describing, reranking
     assert leaving(retrieving, size) < 900 and sum(leaving(program, size) for program in programs) < 11_000
@@ -211,17 +212,19 @@ def test_answering_among_five_million_entities_returns_a_few_kilobytes_for_each_
 def lists_on(mesh, count, weights, dtype):
     whole, shape = functools.partial(gpus.array, mesh), (count, DEFAULT.shortlist + 1)
     features = whole((*shape, weights["centre"].shape[1]), dtype)
-    return network.Lists(features, whole(shape), whole(shape, bool), whole((count,), np.int32), whole((count,), bool))
+    by_place, by_query = whole(shape, bool), whole((count,), bool)
+    return network.Lists(features, whole(shape), by_place, by_place, by_query, whole((count,), np.int32), by_query)
 
 
 @pytest.mark.parametrize("card", ["H100", "A100"])
 def test_fitting_the_reranker(card):
     mesh, weights = gpus.mesh(card, 1), mkge_jax.load(helpers.ROOT / "tests/format2").reranker.networks
     lists, one = lists_on(mesh, 40_000, weights, np.float16), jax.tree.map(lambda stacked: stacked[0], weights)
-    start = gpus.placed((one, jax.eval_shape(network._optimizer(DEFAULT).init, one), one), mesh)
-    examples = network.Examples(lists.relation, lists.relation, lists.listed, lists.relation)
-    batches = gpus.array(mesh, (100, 32), np.int32)
-    assert temporary(gpus.compiled(network._round, DEFAULT, start, lists, examples, batches, batches)) < 256
+    fitted = gpus.placed((one, jax.eval_shape(fine_tuning._optimizer(DEFAULT).init, one), one), mesh)
+    examples = network.Examples(*[lists.relation] * 2, lists.listed, gpus.array(mesh, (40_000,)), lists.relation)
+    batches, steps = gpus.array(mesh, (100, 32), np.int32), gpus.array(mesh, (), np.int32)
+    program = gpus.compiled(fine_tuning._round, DEFAULT, fitted, fitted[0], (lists, examples), batches, steps, batches)
+    assert temporary(program) < 256
 
 
 # The real widths and one device's real batch. One block stands for its repeats, and a second for a last that differs.
