@@ -19,6 +19,7 @@ _NAMES = {
     "embedding.score": ["Params", "score_all", "score_fn"],
     "errors": ["UserError"],
     "evaluation.protocol": ["evaluate"],
+    "explaining.reason": ["Reason"],
     "filling.fill": ["fill"],
     "graph.graph": ["Entity", "Graph"],
     "graph.inputs": ["Inputs"],

@@ -8,6 +8,7 @@ from mkge_jax.embedding.interactions import Interaction
 from mkge_jax.embedding.score import Params, score_all, score_fn
 from mkge_jax.errors import UserError
 from mkge_jax.evaluation.protocol import evaluate
+from mkge_jax.explaining.reason import Reason
 from mkge_jax.filling.fill import fill
 from mkge_jax.graph.graph import Entity, Graph
 from mkge_jax.graph.inputs import Inputs

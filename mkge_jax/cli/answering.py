@@ -127,7 +127,7 @@ def search(given: Given) -> None:
     )
     show(
         [vars(match) for match in matches],
-        ["entity", "name", "by", "score"],
+        ["entity", "name", "by", "score", *([] if given.get("format", "table") == "table" else ["cosine"])],
         given.get("format", "table"),
         "Most alike first",
     )

@@ -162,7 +162,7 @@ COMMANDS = {
     ),
     "audit": Command(
         "list the stated facts and numbers that are likeliest to be wrong, with reasons",
-        "mkge audit --workdir=runs/mine --format=csv > withdrawn.csv",
+        "mkge audit --workdir=runs/mine --top_k=20",
         {
             "Output": [
                 Option("top_k", "the most rows to list (50)", int),
@@ -174,7 +174,7 @@ COMMANDS = {
     ),
     "duplicates": Command(
         "list pairs of entities that may be one, the likeliest first",
-        "mkge duplicates --workdir=runs/mine --format=csv > merged.csv",
+        "mkge duplicates --workdir=runs/mine --kind=product",
         {
             "Output": [
                 Option("top_k", "the most pairs to list (50)", int),

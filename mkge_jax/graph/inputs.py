@@ -4,6 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from mkge_jax.graph import aligned
+
 
 class Inputs(NamedTuple):
     """A row for each entity, zero where `present` is false: features, word ids, numbers or vectors."""
@@ -16,7 +18,12 @@ class Inputs(NamedTuple):
         return cls(np.zeros((count, 0), np.int8), np.zeros(count, bool))
 
     def select(self, rows: np.ndarray | slice) -> "Inputs":
-        return Inputs(self.values[rows], self.present[rows])
+        """By a slice or by entity numbers. A copy is aligned, so that XLA need not copy it again."""
+        present = self.present[rows]
+        if isinstance(rows, slice):
+            return Inputs(self.values[rows], present)
+        values = aligned.zeros((*present.shape, *self.values.shape[1:]), self.values.dtype)
+        return Inputs(np.take(self.values, rows, axis=0, out=values, mode="wrap"), present)  # That mode has no buffer.
 
     def overlaid(self, entities: np.ndarray, other: "Inputs", count: int) -> "Inputs":
         """Extended to `count` rows, with those of `entities` replaced by the rows that `other` has."""

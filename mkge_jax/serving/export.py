@@ -44,7 +44,7 @@ def _write_lines(path: Path, lines: Iterable[str]) -> Path:
 
 
 def _numbers(vector: np.ndarray, separator: str) -> str:
-    return separator.join(f"{x:.9g}" for x in vector.tolist())
+    return separator.join(["%.9g"] * len(vector)) % tuple(vector.tolist())
 
 
 def _word2vec(table: Labelled, stem: Path) -> list[Path]:
