@@ -16,6 +16,7 @@ import mkge_jax
 from mkge_jax import Entity, UserError, load_graph
 from mkge_jax.cleaning import doubts, outliers, traits
 from mkge_jax.cleaning.judging import Judge
+from mkge_jax.cleaning.objections import Objector
 from mkge_jax.cleaning.peers import Peers
 from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
@@ -95,7 +96,7 @@ def test_no_evidence_tells_whether_a_fact_is_stated():
     for place in range(0, len(facts), 23):
         row, without = facts[place : place + 1], judge.evidence_of(np.delete(facts, place, 0))
         sides = triples.by_role(row, len(graph.relations))[:1]
-        for read in (Peers.quota, lambda peers, sides: peers.likeness(sides)[:2]):
+        for read in (Peers.quota, lambda peers, sides: peers.likeness(sides)["image"][:2]):
             np.testing.assert_allclose(read(judge.evidence.peers, sides), read(without.peers, sides), atol=1e-4)
         np.testing.assert_array_equal(*(np.sort(own.peers.votes(sides)[2:]) for own in (judge.evidence, without)))
         np.testing.assert_array_equal(judge.evidence.routes.of(row), without.routes.of(row))
@@ -105,6 +106,17 @@ def test_no_evidence_tells_whether_a_fact_is_stated():
 def test_a_graph_too_small_to_learn_from_has_no_doubtful_fact(model, rows):
     found = mkge_jax.audit(dataclasses.replace(model, graph=load_graph(rows, holdout=0), text_links=NO_LINKS))
     assert len(found) == len(rows) and all(row.doubt < 0.25 for row in found)
+
+
+def test_a_picture_alone_speaks_against_an_entitys_only_fact():
+    graph = load_graph([(f"p{n}", "aisle", f"a{n % 4}") for n in range(200)], holdout=0)
+    vectors = np.random.default_rng(0).normal(0, 0.2, (204, 4))
+    for number, (head, _, _) in enumerate(graph.train):
+        vectors[head, (number or 1) % 4] += 1
+    judge = Judge(graph, NO_LINKS, {"image": Inputs(vectors, np.bincount(graph.train[:, 0], minlength=204) > 0)})
+    odds, (reasons, none) = judge.log_odds(graph.train), Objector(judge, graph).to_facts(graph.train[:2], [1, 0])
+    assert odds.argmax() == 0 and odds[0] > 0 and none[0].kind == "none"
+    assert "is unlike those of the 49 other X" in str(reasons[0])
 
 
 def test_an_update_takes_numbers_as_they_are_listed():

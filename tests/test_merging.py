@@ -43,6 +43,7 @@ def zipped(path, **members):
     ("name", "content"),
     [
         ("merged.csv", "id,into\nt2,Banana\n"),
+        ("merges.csv", "sep=;\nChecked in May;\nID;Into\nt2;p1\nID;Into\n"),
         ("merged-entities (1).tsv", "why\tinto\tid\nsame\tp1\tt2\n"),
         ("merged.jsonl", '{"id": "t2", "into": "p1", "reasons": ["a", "b"], "name": "Twin", "likelihood": 0.5}\n'),
         ("duplicates.json", '[{"id": "t2", "into": "p1", "reasons": []}]'),

@@ -16,7 +16,7 @@ from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
 
 _PLANTED, _MOST_ROUNDS = 25_000, 80
-_SAMPLED_PER_RELATION, _AT_ONCE, _WIDTH = 400, 8192, 96
+_SAMPLED_PER_RELATION, _SAMPLED_FOR_AXES, _AT_ONCE, _WIDTH = 400, 5000, 8192, 96
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -34,18 +34,19 @@ class Judge:
 
     Attributes:
         evidence: all the graph's facts.
+        sample: some of each relation, which show what is usual for it.
     """
 
     def __init__(self, graph: Graph, text_links: np.ndarray, spaces: Mapping[str, Inputs]):
         self._graph, self._text_links, self.given = graph, text_links, traits.Given.of(graph)
-        self._spaces = [_reduced(own) for own in spaces.values() if own.present.sum() > 1]
+        self._spaces = {name: _reduced(own) for name, own in spaces.items() if own.present.sum() > 1}
         rng, facts = np.random.default_rng(0), graph.triples
         self.evidence = self.evidence_of(facts)
         shuffled = rng.permutation(facts)
         shuffled = shuffled[shuffled[:, 1].argsort(kind="stable")]
-        self._sample = shuffled[triples.place_in_run(shuffled[:, 1]) < _SAMPLED_PER_RELATION]
-        self.usual_routes = UsualRoutes(self.evidence.routes, self._sample)
-        self.usual_votes = UsualVotes(self.evidence.peers, triples.by_role(self._sample, len(graph.relations)))
+        self.sample = shuffled[triples.place_in_run(shuffled[:, 1]) < _SAMPLED_PER_RELATION]
+        self.usual_routes = UsualRoutes(self.evidence.routes, self.sample)
+        self.usual_votes = UsualVotes(self.evidence.peers, triples.by_role(self.sample, len(graph.relations)))
         self._classifier = self._fitted(rng)
 
     def evidence_of(self, facts: np.ndarray) -> Evidence:
@@ -53,7 +54,7 @@ class Judge:
         return Evidence(routes, Peers(routes.facts, self.given, self._spaces))
 
     def is_sampled(self, rows: np.ndarray) -> np.ndarray:
-        return triples.contains(self._sample, rows)
+        return triples.contains(self.sample, rows)
 
     def _fitted(self, rng: np.random.Generator) -> Classifier | None:
         """Each round plants a few wrong facts in a copy of the graph, and describes them and some stated ones."""
@@ -84,7 +85,7 @@ class Judge:
         sides = triples.by_role(rows, len(self._graph.relations))
         for both in self.usual_votes.features(evidence.peers, sides, np.tile(is_sampled, 2)):
             features += [both[:count], both[count:]]
-        features += [np.vecdot(space.values[rows[:, 0]], space.values[rows[:, 2]]) for space in self._spaces]
+        features += [np.vecdot(space.values[rows[:, 0]], space.values[rows[:, 2]]) for space in self._spaces.values()]
         features.append(rows[:, 0] == rows[:, 2])
         return Examples(np.stack(features, 1, dtype=np.float32), rows[:, 1], rows[:, ::2].sum(1) % FOLDS)
 
@@ -104,9 +105,8 @@ class Judge:
 
 def _reduced(inputs: Inputs) -> Inputs:
     """Unit vectors along the main axes."""
-    sample = inputs.values[np.random.default_rng(0).permutation(np.flatnonzero(inputs.present))[:5000]].astype(
-        np.float32
-    )
+    chosen = np.random.default_rng(0).permutation(np.flatnonzero(inputs.present))[:_SAMPLED_FOR_AXES]
+    sample = inputs.values[chosen].astype(np.float32)
     mean = sample.mean(0)
     axes = np.linalg.eigh((sample - mean).T @ (sample - mean))[1][:, -_WIDTH:]
     values = inputs.values @ axes - mean @ axes

@@ -15,6 +15,7 @@ from mkge_jax.graph.graph import Graph
 _MOST, _FEWEST_CASES, _AT_ONCE = 3, 3, 8192
 _RARE, _USUAL = 0.15, 0.5
 """The shares of other facts that must have some support for its lack to be told: with many cases, and with few."""
+_UNLIKE, _NO_COSINE = 0.05, 1e-3
 _NOTHING = Clue("none", ["Nothing in particular speaks against it."])
 _UNSUPPORTED = Clue("against", ["Less in the data speaks for it than for most facts of its relation."])
 
@@ -26,10 +27,20 @@ def _how_many(count: Count, one: str, many: str) -> str:
     return f"none {one}" if not count.hits else f"only {count.hits:,} {one if count.hits == 1 else many}"
 
 
+def _by_role(sides: np.ndarray, cosines: np.ndarray | float) -> np.ndarray:
+    """One number that sorts by role, and then by cosine."""
+    return 4.0 * sides[:, 1] + cosines
+
+
 class Objector:
     def __init__(self, judge: Judge, graph: Graph):
         self._judge, self._graph, self._wording = judge, graph, wording.Wording(graph)
         self._peers, self._facts = judge.evidence.peers, judge.evidence.peers.facts
+        sides = triples.by_role(judge.sample, self._facts.relations)
+        self._usual_likeness = {
+            name: np.sort(_by_role(sides, own.to_peers)[np.abs(own.to_peers) > _NO_COSINE])
+            for name, own in self._peers.likeness(sides).items()
+        }
 
     def clues(self, rows: np.ndarray) -> list[list[Clue]]:
         """All that speaks against each triple."""
@@ -37,7 +48,7 @@ class Objector:
         for start in range(0, len(rows), _AT_ONCE):
             part = rows[start : start + _AT_ONCE]
             sides = triples.by_role(part, self._facts.relations)
-            for place, clue in (*self._quotas(sides), *self._votes(sides), *self._routes(part)):
+            for place, clue in (*self._quotas(sides), *self._votes(sides), *self._routes(part), *self._likeness(sides)):
                 clues[start + place % len(part)].append(clue)
         return clues
 
@@ -114,6 +125,20 @@ class Objector:
             else:
                 outcome = [_how_many(count, "has", "have"), " ", *self._wording.fact(["X"], role, [answer]), "."]
             yield int(side[vote]), Clue("against", [*phrase, ". Of those, ", *outcome], count, strength[vote])
+
+    def _likeness(self, sides: np.ndarray) -> Objections:
+        peers = self._facts.answers(sides[:, 2], self._facts.opposite(sides[:, 1])).count - 1
+        for name, own in self._peers.likeness(sides).items():
+            first, place, last = (
+                self._usual_likeness[name].searchsorted(_by_role(sides, c)) for c in (-2, own.to_peers - _NO_COSINE, 2)
+            )
+            is_unlike = (place - first + 1 <= _UNLIKE * (last - first)) & (np.abs(own.to_peers) > _NO_COSINE)
+            for side in np.flatnonzero(is_unlike & (peers >= _FEWEST_CASES) & (own.to_peers < _USUAL)).tolist():
+                (anchor, role, answer), noun = sides[side].tolist(), "picture" if name == "image" else name
+                count = Count(int(place[side] - first[side]), int(last[side] - first[side]), True)
+                phrase = [f"The {noun} of ", anchor, f" is unlike those of the {peers[side]:,} other X with "]
+                outcome = f". Of {count.cases:,} such facts, {_how_many(count, 'fits', 'fit')} worse."
+                yield side, Clue("against", [*phrase, *self._wording.fact(["X"], role, [answer]), outcome], count, 0.4)
 
     def _routes(self, rows: np.ndarray) -> Objections:
         routes, usual = self._judge.evidence.routes, self._judge.usual_routes

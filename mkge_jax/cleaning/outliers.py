@@ -34,7 +34,7 @@ class Outlier(NamedTuple):
 
 def of(given: Attributes, known: Traits) -> Iterator[Outlier]:
     for rows in triples.groups(given.attribute):
-        if len(rows) >= _FEWEST_VALUES:
+        if len(rows) >= _FEWEST_VALUES and np.ptp(given.value[rows]):
             yield from _of_attribute(rows, given.entity[rows], given.value[rows], known)
 
 
@@ -71,12 +71,7 @@ def _of_attribute(rows: np.ndarray, entities: np.ndarray, values: np.ndarray, kn
     centre, peers = _medians(trait, points[owner]), np.bincount(trait + 1)[trait + 1] - 1
     distance = np.abs(points[owner] - centre)
     # Where most values are equal, their distance is 0. The steps between the others then give the unit.
-    distinct = triples.numbered(points)[0]
-    step = (
-        np.median(np.diff(distinct))
-        if len(distinct) > 2
-        else max(np.ptp(distinct), 1e-9) / (1 if (distance > 0).mean() > 0.02 else 100)
-    )
+    step = np.quantile(np.diff(triples.numbered(points)[0]), 0.25, method="lower")
     overall = max(np.median(distance[trait < 0]), step)
     spread = np.maximum(_medians(trait, distance), step / 2)
     spread = (peers * spread + _PSEUDO_PEERS * overall) / (peers + _PSEUDO_PEERS)

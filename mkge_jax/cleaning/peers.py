@@ -4,7 +4,7 @@ A side is `int[n, 3]` as (anchor, role, answer). Every count leaves out the anch
 itself.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -54,18 +54,32 @@ class Quota(NamedTuple):
         return (self.answers > 0) & is_telling & (self.hits <= _RARE * self.cases)
 
 
+class Likeness(NamedTuple):
+    """Cosines of the anchor's text, or its picture, if that is `present`.
+
+    Attributes:
+        to_peers: with the mean of the others that have the answer; `nearest` is the highest with one of a few of them.
+        to_role: with the mean of the others that have any answer.
+    """
+
+    to_peers: np.ndarray
+    to_role: np.ndarray
+    nearest: np.ndarray
+    present: np.ndarray
+
+
 class Peers:
     """
     Args:
         spaces: unit vectors of the entities' text and pictures.
     """
 
-    def __init__(self, facts: Facts, given: traits.Given, spaces: Sequence[Inputs]):
+    def __init__(self, facts: Facts, given: traits.Given, spaces: Mapping[str, Inputs]):
         self.facts, self.traits, self._spaces = facts, traits.Traits(facts, given), spaces
         ones, shape = np.ones(len(facts.role), np.float32), (facts.roles, facts.entities)
         self._holders = sparse.csr_array((ones, (facts.role, facts.anchor)), shape)
         self._by_role = _Cells(self._holders @ self.traits.matrix)
-        self._centres = [self._holders @ space.values for space in spaces]
+        self._centres = {name: self._holders @ space.values for name, space in spaces.items()}
         self._sizes = np.sort(facts.role.astype(np.int64) << 32 | facts.sizes)
 
     def _having_answer(self, sides: np.ndarray) -> tuple[sparse.csr_array, np.ndarray]:
@@ -101,23 +115,22 @@ class Peers:
 
         return Quota(answers, with_at_least(np.maximum(answers, 1)), with_at_least(np.maximum(answers, 1) + 1))
 
-    def likeness(self, sides: np.ndarray) -> list[np.ndarray]:
-        """In each space, the anchor's cosines with the others that have the answer, and with all that have the role."""
-        (anchor, role, answer), facts, features = sides.T, self.facts, []
+    def likeness(self, sides: np.ndarray) -> dict[str, Likeness]:
+        (anchor, role, answer), facts, found = sides.T, self.facts, {}
         holders, row = self._having_answer(sides)
         side, _, peer = facts.answers(answer, facts.opposite(role)).spread(_COMPARED + 1)
         side, peer = (own[peer != anchor[side]] for own in (side, peer))
         is_stated, is_holder = facts.contains(anchor, role, answer), facts.answers(anchor, role).count > 0
-        for (vectors, present), centres in zip(self._spaces, self._centres, strict=True):
+        for name, (vectors, present) in self._spaces.items():
             own = vectors[anchor]
-            for total in (
+            totals = (
                 (holders @ vectors)[row] - own * is_stated[:, None],
-                centres[role] - own * is_holder[:, None],
-            ):
-                length = np.sqrt(np.vecdot(total, total))
-                features.append(np.vecdot(own, total) / np.maximum(length, 0.01))
-            features += [highest(side, np.vecdot(own[side], vectors[peer]), len(sides)), present[anchor]]
-        return features
+                self._centres[name][role] - own * is_holder[:, None],
+            )
+            to_peers, to_role = (np.vecdot(own, t) / np.maximum(np.sqrt(np.vecdot(t, t)), 0.01) for t in totals)
+            nearest = highest(side, np.vecdot(own[side], vectors[peer]), len(sides))
+            found[name] = Likeness(to_peers, to_role, nearest, present[anchor])
+        return found
 
 
 class _Cells:
@@ -196,4 +209,4 @@ class UsualVotes:
                 mean(fit, is_wanted),
                 highest(side, -fit * is_wanted, count),
             ]
-        return features + peers.likeness(sides)
+        return features + [own for likeness in peers.likeness(sides).values() for own in likeness]

@@ -1,32 +1,40 @@
 """The entities that an update, or a data folder, merges."""
 
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence, Set
 from pathlib import Path
 from typing import Any
 
 from mkge_jax.errors import UserError
 from mkge_jax.graph.graph import Merge
 from mkge_jax.io import tables
+from mkge_jax.io.formats.table import Table
 from mkge_jax.io.parts import Parts
 from mkge_jax.io.triples import names
 
 _COLUMNS = {"id": ["id"], "into": ["into", "mergedinto", "mergeinto"], "name": ["name"]}
+_NEEDED = {"id", "into"}
 
 
-def _header(path: Path) -> list[str]:
-    with contextlib.suppress(UserError, StopIteration):
-        return next(tables.rows(path, width=2))[1]
-    return []
+def _header_row(table: Table, words: Mapping[str, Sequence[str]], wanted: Set[str]) -> int | None:
+    """The first row that names the wanted columns, perhaps below a title. It is -1 if the format keeps names apart."""
+    rows = [(-1, table.names)] if table.names else enumerate(tables.top_rows(table))
+    return next((row for row, cells in rows if wanted <= tables.header_roles(cells, words).keys()), None)
+
+
+def _has_columns(path: Path, words: Mapping[str, Sequence[str]], wanted: Set[str]) -> bool:
+    with contextlib.suppress(UserError):
+        return _header_row(tables.read(path, width=2), words, wanted) is not None
+    return False
 
 
 def has_merges(path: Path) -> bool:
     """`merged.csv` is also a usual name for tables that were joined."""
-    return "into" in tables.header_roles(_header(path), _COLUMNS)
+    return _has_columns(path, _COLUMNS, _NEEDED)
 
 
 def has_triples(path: Path) -> bool:
-    return len(tables.header_roles(_header(path), names.WORDS)) == 3
+    return _has_columns(path, names.WORDS, names.WORDS.keys())
 
 
 def read(parts: Parts, source: Any) -> None:
@@ -41,9 +49,9 @@ def read(parts: Parts, source: Any) -> None:
     if not len(table):
         return
     header = table.names or table.cells(0)
-    columns = tables.header_roles(header, _COLUMNS)
-    if {"id", "into"} <= columns.keys():
-        table = table if table.names else table.select(slice(1, None))
+    if (row := _header_row(table, _COLUMNS, _NEEDED)) is not None:
+        header = table.names or table.cells(row)
+        columns, table = tables.header_roles(header, _COLUMNS), table.select(slice(row + 1, None)).without(header)
     elif table.in_memory and not table.names and len(header) == 2:
         columns = {"id": 0, "into": 1}
     else:
