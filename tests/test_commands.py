@@ -100,7 +100,9 @@ def test_the_logs_agree(shop_run):
 def test_help_shows_one_commands_flags_and_loads_nothing_heavy(mkge):
     for name in options.COMMANDS:
         text = mkge(name, "--help").out
-        assert f"mkge {name} --" in text and ("--top_k" in text) == (name in ("predict", "search"))
+        assert f"mkge {name} --" in text and ("--top_k" in text) == (
+            name in ("predict", "search", "audit", "duplicates")
+        )
     script = "import sys, mkge_jax.main as m; m.run(['train', '-h']); assert not {'jax', 'numpy'} & set(sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
 
@@ -162,3 +164,27 @@ def test_tune_writes_a_flagfile_that_reaches_the_same_validation_mrr(mkge, shop,
     mkge(f"--flagfile={tmp_path}/best.flags")
     last = json.loads((tmp_path / "best/log.jsonl").read_text().splitlines()[-1])
     assert f"# Validation MRR {last['valid_mrr']:.4f}" in (tmp_path / "best.flags").read_text()
+
+
+def test_an_empty_list_says_why(mkge, shop_run):
+    ask = ("predict", f"--workdir={shop_run}", "--relation=has_colour")
+    assert "item0 has 1 already" in mkge(*ask, "--head=item0").err
+    assert "No entity of the sort of red is the head of has_colour" in mkge(*ask, "--head=red").err
+
+
+def test_a_missing_share_counts_for_one_question(mkge, shop_run):
+    ask = ("predict", f"--workdir={shop_run}", "--head=twin1", "--relation=is_a", "--format=json")
+    low, high = (mkge(*ask, f"--missing_share={share}")[0]["confidence"] for share in (0.001, 0.5))
+    assert low < high and "--missing_share" in mkge(*ask, "--missing_share=2", status=1).err
+
+
+def test_an_instant_model_is_cleaned_but_not_tuned(mkge, shop, tmp_path):
+    data, run = (f"--data={shop}", "--preset=instant", "--modalities=structure,image"), f"--workdir={tmp_path / 'run'}"
+    assert "trains nothing" in mkge("tune", *data, run, status=1).err
+    mkge(*data, run)
+    (tmp_path / "triples.csv").write_text("item0,is_a,blue\n")
+    (tmp_path / "merged.csv").write_text("id,into\ntwin1,item47\n")
+    mkge("update", run, f"--data={tmp_path}")
+    assert mkge("predict", run, "--head=twin1", "--relation=is_a", "--include_known", "--format=json")[0]["known"]
+    assert mkge("audit", run, "--format=json")[0]["tail"] == "blue"
+    assert all(row["likelihood"] < 0.9 for row in mkge("duplicates", run, "--format=json"))

@@ -95,7 +95,7 @@ def test_an_update_fits_nothing_to_the_test_triples(before):
                 own.rules,
                 own.mined,
                 own.reranker and own.reranker.networks,
-                own.calibration,
+                own.calibration._replace(completeness=None),  # That serves answers alone, and reads every fact.
             )
         )
         for own in (mkge_jax.update(model, new) for model in (before.model, other))

@@ -6,16 +6,18 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from mkge_jax.cli.parsing import Given
 from mkge_jax.errors import UserError
 from mkge_jax.model import storage
 from mkge_jax.model.trained import Model
-from mkge_jax.progress import clipped
+from mkge_jax.progress import clipped, log
 from mkge_jax.report import printing
 from mkge_jax.serving import newcomer
 from mkge_jax.serving import predictor as serving
 from mkge_jax.serving import search as searching
-from mkge_jax.serving.answers import Answer, Query, open_parts
+from mkge_jax.serving.answers import ASKED, Answer, Query, numbered, open_parts
 
 
 def load(given: Given, mapped: bool = True) -> Model:
@@ -23,6 +25,12 @@ def load(given: Given, mapped: bool = True) -> Model:
     return storage.read(
         storage.model_file(given.workdir()), given.only("text_encoder", "image_encoder", "image_weights"), mapped
     )
+
+
+def to_ask(given: Given, mapped: bool = True) -> Model:
+    """As `load`, with `--missing_share` for this command alone."""
+    model = load(given, mapped)
+    return model.with_missing_share(given["missing_share"]) if "missing_share" in given else model
 
 
 def _limits(given: Given, model: Model) -> dict[str, Any]:
@@ -40,7 +48,7 @@ def predict(given: Given) -> None:
         raise UserError(
             "Ask one thing: two of --head, --relation and --tail; --text or --image; --neighbours; or --queries."
         )
-    model, style = load(given), given.get("format", "table")
+    model, style = to_ask(given), given.get("format", "table")
     if "neighbours" in given:
         near = serving.neighbours(model, given["neighbours"], **given.only("top_k"))
         names = model.graph.names
@@ -62,8 +70,22 @@ def predict(given: Given) -> None:
         lists = [predictor.missing_facts(query.relation, **limits)]
     else:
         lists = predictor.predict_many([query], **limits)
+        if not lists[0]:
+            log.info("There is no answer. %s", _why_none(model, query))
     hides_known = not limits.get("include_known") and ("queries" in given or (not new and None in query))
     _print_answers(lists, given, "Best first; known facts are left out" if hides_known else "Best first")
+
+
+def _why_none(model: Model, query: Query) -> str:
+    head, relation, tail = numbered(model, query)
+    if ASKED in (head, tail):
+        anchor, role = np.array([[head], [relation]] if tail == ASKED else [[tail], [relation + len(model.relations)]])
+        label, name = model.entities[anchor[0]], model.relations[relation]
+        if model.gaps.is_closed(role, anchor)[0]:
+            if count := model.known_index.answers(anchor, role).count[0]:
+                return f"{label} has {count:,} already, which is all that {name} allows. Try --include_known."
+            return f"No entity of the sort of {label} is the {'head' if tail == ASKED else 'tail'} of {name}."
+    return "Every candidate is known, ruled out, or outside --min_confidence, --kind or --candidates."
 
 
 def _newcomer(given: Given) -> dict[str, Any]:

@@ -144,6 +144,7 @@ COMMANDS = {
                 _TOP_K,
                 Option("explain", "give each answer's reasons", bool),
                 Option("min_confidence", "keep only answers with at least this confidence, from 0 to 1", float),
+                *_named("missing_share"),
                 *_NARROWING,
                 Option("include_known", "keep facts that the data has, and mark them", bool),
                 _FORMAT,
@@ -218,7 +219,7 @@ COMMANDS = {
                 Option("host", "the address to listen on (127.0.0.1). There is no login"),
                 Option("allow_host", "a further name by which the server may be reached; may be repeated", list),
             ],
-            "Run": [_WORKDIR, *_MOVED],
+            "Run": [_WORKDIR, *_named("missing_share"), *_MOVED],
         },
     ),
     "features": Command(

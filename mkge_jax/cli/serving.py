@@ -20,10 +20,13 @@ def serve(given: Given) -> None:
     workdir, host = given.workdir(), given.get("host") or "127.0.0.1"
     with app.listen(host, given.get("port", 8000)) as listener:
         # A new model may be copied over the file, so it is not mapped.
-        source = editions.Source(workdir, lambda: answering.load(given, mapped=False))
+        source = editions.Source(workdir, lambda: answering.to_ask(given, mapped=False))
         server = app.server(app.create(source, [host, *given.get("allow_host", [])]))
         if not ipaddress.ip_address(listener.getsockname()[0]).is_loopback:
-            log.warning("There is no login: whoever can reach this port can read the whole graph.")
+            log.warning(
+                "There is no login: whoever can reach this port can read the whole graph and change "
+                "the decisions of a review."
+            )
         # The library's notes and progress bars would come with every request.
         log.setLevel(logging.WARNING)
         editions.log.setLevel(logging.INFO)

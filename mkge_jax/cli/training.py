@@ -141,7 +141,7 @@ def tune(given: Given) -> None:
         graph,
         workdir,
         given.settings,
-        given.get("space", given["preset"]),
+        given.get("space", "paper" if given["preset"] == "paper" else "accurate"),
         given.get("trials"),
         given.get("feature_dir"),
     )
