@@ -9,8 +9,9 @@ import numpy as np
 import optax
 from corpus import Lesson
 
+from mkge_jax import parallel
 from mkge_jax.reranking import examples, features, network, shipped
-from mkge_jax.reranking.held_out import HeldOutSet
+from mkge_jax.reranking.held_out import FOLDS, HeldOutSet
 from mkge_jax.reranking.network import Examples, Lists, Weights
 
 _TRIPLES, _TRIPLES_OF_A_CATALOGUE = 1500, 250
@@ -55,8 +56,8 @@ def _start(names: Sequence[str], lists: Lists, rng: np.random.Generator) -> Weig
     return weights
 
 
-def trained(names: Sequence[str], lists: Lists, asked: Examples) -> Weights:
-    rng, rounds = np.random.default_rng(0), _EPOCHS * len(asked.query) // (100 * _BATCH)
+def trained(names: Sequence[str], lists: Lists, asked: Examples, seed: int) -> Weights:
+    rng, rounds = np.random.default_rng(seed), _EPOCHS * len(asked.query) // (100 * _BATCH)
     weights = _start(names, lists, rng)
     fixed = {"centre": weights.pop("centre"), "scale": weights.pop("scale"), "by_role": weights.pop("by_role")}
     no_role = {"by_role": jnp.zeros((1, *fixed["by_role"].shape[1:]))}
@@ -84,7 +85,12 @@ def trained(names: Sequence[str], lists: Lists, asked: Examples) -> Weights:
     return {name: np.asarray(array)[None] for name, array in (state[0] | fixed).items()}
 
 
+def write(names: list[str], lists: Lists, asked: Examples) -> None:
+    """A network for each fold of fine-tuning. They differ by their seeds, so their mean is better than any."""
+    shipped.write("ranker", names, parallel.joined(trained(names, lists, asked, seed) for seed in range(FOLDS)))
+
+
 def fit(lessons: Sequence[Lesson], sets: Sequence[HeldOutSet]) -> None:
     names = sorted({name for held_out in sets for name in features.declared(held_out.index)})
     parts = [described(lesson, held_out, names) for lesson, held_out in zip(lessons, sets, strict=True)]
-    shipped.write("ranker", names, trained(names, *examples.joined(parts)))
+    write(names, *examples.joined(parts))

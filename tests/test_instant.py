@@ -33,7 +33,7 @@ def model(workdir):
 
 def test_the_shipped_ranker_is_small_and_has_no_weight_for_any_relation(model):
     names, weights = shipped.read("ranker")
-    assert sum(path.stat().st_size for path in shipped.FOLDER.iterdir()) < 200_000
+    assert sum(path.stat().st_size for path in shipped.FOLDER.iterdir()) < 300_000
     assert weights["by_role"].size == 0
     assert set(features.declared(model.train_only_index)) <= set(names)
 

@@ -35,8 +35,7 @@ def tuned(start: Reranker, sets: Sequence[HeldOutSet], seed: int) -> Reranker:
     lists, asked = examples.joined(parts)
     if np.bincount(asked.fold, minlength=FOLDS).min() < settings.least_examples // (2 * FOLDS):
         return start
-    weights = _with_unknown_features({name: array[0] for name, array in start.networks.items()}, lists)
-    networks = _fit(weights, lists, asked, settings, np.random.default_rng(seed))
+    networks = _fit(_with_unknown_features(start.networks, lists), lists, asked, settings, np.random.default_rng(seed))
     return Reranker(start.features, jax.tree.map(lambda *arrays: np.stack(arrays), *networks))
 
 
@@ -58,9 +57,9 @@ def _newcomer_weight(held_out: HeldOutSet) -> float:
 
 def _with_unknown_features(weights: Weights, lists: Lists) -> Weights:
     """Features that pre-training never met, as those of a user's own modality, get their scale from these lists."""
-    unknown, stride = weights["scale"] == 0, max(len(lists.prior) // _MEASURED_LISTS, 1)
+    unknown, stride = weights["scale"][0] == 0, max(len(lists.prior) // _MEASURED_LISTS, 1)
     centre, scale = weights["centre"].copy(), weights["scale"].copy()
-    centre[unknown], scale[unknown] = network.normalisation(
+    centre[:, unknown], scale[:, unknown] = network.normalisation(
         lists.features[::stride, :, unknown][lists.listed[::stride]]
     )
     return weights | {"centre": centre, "scale": scale}
@@ -101,19 +100,20 @@ def _round(
 
 
 def _fit(
-    start: Weights, lists: Lists, asked: Examples, settings: StageSettings, rng: np.random.Generator
+    starts: Weights, lists: Lists, asked: Examples, settings: StageSettings, rng: np.random.Generator
 ) -> list[Weights]:
     count, data = len(asked.fold), jax.device_put((lists, asked))
     held_batches = min(-(-count // (FOLDS * _BATCH)), _HELD_BATCHES)
     rounds = settings.epochs * count * (FOLDS - 1) // (FOLDS * _BATCH * _STEPS_PER_ROUND)
     rounds = 1 + int(np.clip(rounds, _LEAST_ROUNDS, _MOST_ROUNDS))
-    zeros = jax.tree.map(np.zeros_like, start)
+    zeros = {name: np.zeros_like(array[0]) for name, array in starts.items()}
     moments = jax.tree.map(
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_optimizer(settings).init, zeros)
     )
 
     def rounds_of(fold: int) -> Iterator[tuple[Weights, float]]:
         """Before the first round and after each, the averaged weights and their loss on the network's own fold."""
+        start = {name: array[fold] for name, array in starts.items()}
         fitted, held = np.flatnonzero(asked.fold != fold), np.flatnonzero(asked.fold == fold)
         held, draws = np.resize(rng.permutation(held), (held_batches, _BATCH)), rounds * _STEPS_PER_ROUND * _BATCH
         order = np.concatenate([rng.permutation(fitted) for _ in range(-(-draws // len(fitted)))])[:draws]

@@ -1,7 +1,6 @@
 """The ranker: a small MLP that corrects each candidate's prior, having seen the whole shortlist.
 
-It has two outputs, of which the second is for a pair with a new entity. Answers use the mean of a model's networks:
-the pre-trained one alone, or one fine-tuned on each fold of the valid triples.
+It has two outputs, of which the second is for a pair with a new entity. Answers use the mean of a few such networks.
 """
 
 from typing import Any, NamedTuple
