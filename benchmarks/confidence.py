@@ -37,7 +37,7 @@ DATA = {
 }
 REMOVALS = {"none": (0, 0), "tenth": (0.1, 0), "two fifths": (0.4, 0), "entities": (0.1, 0.05)}
 """The share of the facts, and the share of the entities that lose all theirs too."""
-_REVIEWS, _LISTED = 40, 50_000
+_QUERIES, _LISTED, _REVIEWS = 20_000, 20, 40
 
 
 class Suggested(NamedTuple):
@@ -59,42 +59,55 @@ def removed_from(graph: Graph, share: float, emptied: float, seed: int) -> tuple
     return dataclasses.replace(graph, **parts, held_out=("valid", "test"), false_triples={}), facts[is_removed]
 
 
-def suggested(model: Model, removed: np.ndarray, relations: list[str], **limits: float) -> Suggested:
-    answers = [answer for relation in relations for answer in mkge_jax.missing_facts(model, relation, **limits)]
+def sampled_queries(model: Model) -> list[mkge_jax.Query]:
+    """Some entities under every relation, from the end that has the fewer answers."""
+    anchors = np.random.default_rng(0).permutation(model.entities)[: _QUERIES // len(model.relations)].tolist()
+    return [
+        mkge_jax.Query(None, relation, anchor) if for_head else mkge_jax.Query(anchor, relation, None)
+        for relation, for_head in zip(model.relations, model.calibration.directions.for_head, strict=True)
+        for anchor in anchors
+    ]
+
+
+def predicted(model: Model, removed: np.ndarray) -> Suggested:
+    lists = mkge_jax.predict_many(model, sampled_queries(model), top_k=_LISTED, min_confidence=0.1)
+    return judged(model, removed, [answer for answers in lists for answer in answers])
+
+
+def judged(model: Model, removed: np.ndarray, answers: list[mkge_jax.Answer]) -> Suggested:
     facts = model.ids([(answer.head, answer.relation, answer.tail) for answer in answers])
     return Suggested(facts, np.array([answer.confidence for answer in answers]), triples.contains(removed, facts))
 
 
 def after_reviews(model: Model, removed: np.ndarray, relation: str) -> str:
     """The mean confidence of the next suggestions less their precision, without the reviews and with them."""
-    both = suggested(model, removed, [relation], top_k=2 * _REVIEWS)
+    both = judged(model, removed, mkge_jax.missing_facts(model, relation, top_k=2 * _REVIEWS))
     labels = [(model.entities[h], relation, model.entities[t]) for h, _, t in both.facts[:_REVIEWS].tolist()]
     verdicts = {
         name: [row for row, is_true in zip(labels, both.is_true, strict=False) if is_true == wanted]
         for name, wanted in (("train", True), ("withdrawn", False))
     }
     reviewed = mkge_jax.update(model, {name: rows for name, rows in verdicts.items() if rows})
-    after = suggested(reviewed, removed, [relation], top_k=_REVIEWS)
+    after = judged(reviewed, removed, mkge_jax.missing_facts(reviewed, relation, top_k=_REVIEWS))
     before = np.mean(both.confidence[_REVIEWS:] - both.is_true[_REVIEWS:])
     return f"{before:+.2f} → {np.mean(after.confidence - after.is_true):+.2f}"
 
 
 def row(model: Model, data: Data, removed: np.ndarray, share: float) -> list[str]:
-    relations, limits = list(model.relations), {"top_k": _LISTED, "min_confidence": 0.1}
-    found = suggested(model, removed, relations, **limits)
-    required = [relations.index(label) for label in data.required]
+    found, asked = predicted(model, removed), min(_QUERIES // len(model.relations) / len(model.entities), 1)
+    required = [model.relations.index(label) for label in data.required]
     is_required = np.isin(found.facts[:, 1], required)
     if not len(removed):
-        stated = np.isin(model.known[:, 1], required).sum()
+        stated = np.isin(model.known[:, 1], required).sum() * asked
         summed = f"{found.confidence[is_required].sum() / stated:.2%} of its facts" if required else ""
         return [summed, found.error(), "", "", "", ""]
     is_bare = ~triples.occurring(model.known, len(model.entities))[found.facts[:, ::2]].all(1)
     return [
         found.error(is_required),
         found.error(),
-        suggested(model.with_missing_share(share), removed, relations, **limits).error(),
+        predicted(model.with_missing_share(share), removed).error(),
         found.error(is_bare),
-        f"{np.sum(found.is_true & (found.confidence >= 0.5)) / len(removed):.0%}",
+        f"{np.sum(found.is_true & (found.confidence >= 0.5)) / len(removed) / asked:.0%}",
         after_reviews(model, removed, data.optional),
     ]
 

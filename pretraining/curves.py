@@ -15,6 +15,8 @@ from mkge_jax.reranking.held_out import HeldOutSet
 _OF_THE_ENDS = (
     "gaps: candidate",
     "gaps: relation",
+    "gaps: implied",
+    "gaps: nearly implied",
     "surprise: link",
     "link: confidence",
     "mention: confidence",

@@ -57,7 +57,8 @@ class Affinities:
         marks = np.random.default_rng(0).integers(2**62, size=facts.roles + len(numbers) + 1)
         signature, first_role = marks[kind], triples.bounds(facts.anchor, facts.entities)
         signature[facts.degree > 0] += np.add.reduceat(marks[facts.role], first_role[:-1][facts.degree > 0])
-        _, example, group = np.unique(signature, return_index=True, return_inverse=True)
+        self._signatures, example, group = np.unique(signature, return_index=True, return_inverse=True)
+        self._marks = marks
         self.group, self.group_count, self._kind = group.astype(np.int32), len(example), kind[example]
 
         bearer, place = triples.spans(first_role[example], np.diff(first_role)[example])
@@ -105,6 +106,11 @@ class Affinities:
         if_holder = self._settings.quota_weight * np.log(np.clip(4 * (facts - only + 1) / (facts + 1), 0.02, 1))
         penalty = np.where(is_holder, np.float32(if_holder), self._settings.lift_weight * np.minimum(mean_lift, 0))
         return Affinity(mean_share, mean_lift, least_lift, is_misfit, is_impossible, penalty, need.astype(np.float32))
+
+    def without(self, role: int, holders: np.ndarray) -> np.ndarray:
+        """The groups that these holders would be in if they lacked the role, as far as there are such groups."""
+        group, is_there = triples.find(self._signatures, self._signatures[self.group[holders]] - self._marks[role])
+        return group[is_there]
 
     def kinds(self, entities: np.ndarray) -> np.ndarray:
         """A number for each entity's kind, or −1."""

@@ -12,6 +12,7 @@ import numpy as np
 
 from mkge_jax import parallel
 from mkge_jax.caching import once
+from mkge_jax.graph import triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.triples import Queries
 from mkge_jax.reranking import logistic, order
@@ -25,6 +26,7 @@ from mkge_jax.reranking.rerank import Ranking, judge
 from mkge_jax.reranking.reviews import NO_REVIEWS, Reviews
 from mkge_jax.reranking.shortlist import Shortlist
 from mkge_jax.reranking.stage import Reranker
+from mkge_jax.rules.links import type_of
 
 _CLEARLY_MORE = 1.2
 _NEXT_TO_NONE, _ROOM_FOR_A_RULE = 1e-5, 0.01
@@ -67,11 +69,28 @@ class Verdict:
         """`[queries, 1]`: how many answers each query lacks."""
         return self.gaps.expected(self.pairs.roles[:, 0], self.pairs.anchors) + _NEXT_TO_NONE
 
+    @property
+    def is_blank(self) -> np.ndarray:
+        """`[queries]`: whether a query has no stated answer."""
+        return self.pairs.known_answers[:, 0] == 0
+
     @once
     def share(self) -> np.ndarray:
         """The chance that a candidate is one missing answer, if one is missing."""
         ranked = order.listed_scores(self.ranking) if self.pairs.index.mined else self.ranking.log_probability
         return np.exp(ranked.clip(-30, -1e-3))
+
+    @once
+    def implied(self) -> np.ndarray:
+        """The best `Gaps.implied` among the triples that link each pair."""
+        if not self.pairs.index.evidence:
+            return np.zeros((1, 1))
+        cells, matches, sort, _ = self.pairs.links
+        links, values = np.flatnonzero(sort < 0), np.zeros(len(sort))
+        roles = self.pairs.roles[cells.cell[links] // cells.shape[1], 0]
+        for rows in triples.groups(roles):
+            values[links[rows]] = self.gaps.implied(int(roles[rows[0]]))[type_of(matches.link_class[links[rows]])]
+        return cells.max(values)
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A feature that the model lacks is 0."""
@@ -100,6 +119,8 @@ _OF_THE_VERDICT: dict[str, Callable[[Verdict], np.ndarray]] = {
     "verdict: log probability": lambda v: v.ranking.log_probability,
     "verdict: logit": lambda v: v.ranking.logits,
     "verdict: best": lambda v: v.ranking.log_probability[:, :-1].max(1, keepdims=True),
+    "gaps: implied": lambda v: np.minimum(v.implied, 1),
+    "gaps: nearly implied": lambda v: np.clip(2 * v.implied - 0.8, 0, 1),
     "surprise: link": _surprise("link: confidence"),
     "surprise: rules": _surprise("prior: bonus"),
     "gaps: anchor": lambda v: np.log(v.lacking),
@@ -152,7 +173,7 @@ class Calibration(NamedTuple):
         pairs, floor = verdict.pairs, verdict.pairs.least_confidence[query, place].astype(float)
         if self.completeness:
             floor *= verdict.lacking[query, 0] > _ROOM_FOR_A_RULE
-        shifts = self.reviews.shifts(pairs.roles[query, 0] % pairs.index.facts.relations)
+        shifts = self.reviews.shifts(pairs.roles[query, 0] % pairs.index.facts.relations, verdict.is_blank[query])
         return logistic.probability(np.maximum(logits, _log_odds(floor.clip(1e-30, 1 - 1e-9))) + shifts)
 
     def for_relations(self, facts: Facts) -> "Calibration":

@@ -13,9 +13,10 @@ from mkge_jax.graph import triples
 from mkge_jax.reranking import completeness as estimates
 from mkge_jax.reranking.completeness import Completeness
 from mkge_jax.reranking.index import Index
+from mkge_jax.rules.links import type_of
 
 _CACHED_VALUES = 2**22
-_PSEUDO_HOLDERS = 2
+_PSEUDO_HOLDERS, _PSEUDO_BLANKS, _SAMPLED_FACTS = 2, 10, 2000
 _AT_A_QUOTA, _STRAY_SHARE = 20, 0.01
 """A quota is a number of answers that so many entities have, and that no more than this share as many exceed."""
 
@@ -42,6 +43,7 @@ class Gaps:
         self.odds = np.tile(completeness.rate / (1 - completeness.rate), 2)
         self._has_new = bool(index.is_new.any())
         self._of = functools.lru_cache(max(_CACHED_VALUES // index.affinities.group_count, 4))(self._of_role)
+        self.implied = functools.cache(self._implied)
 
     @functools.cached_property
     def _sorts(self) -> "_Sorts":
@@ -64,10 +66,14 @@ class Gaps:
         by_count = odds * count * (of_more + pseudo * overall) / (kept + pseudo)
 
         is_lone = facts.degree[holder] == 1
-        lacking = odds * (histogram[1] - is_lone.sum() + 0.5 * overall) + self.completeness.further[role]
         members = affinities.linked - np.bincount(affinities.group[holder], minlength=affinities.group_count)
         plausibility = affinities.of(role).share.astype(float) ** 2 + 1e-6
-        by_group = np.minimum(plausibility * lacking / (plausibility @ members + 0.01), usual * (1 + odds))
+        plausibility /= plausibility @ members + 0.01
+        # A group's blanks go by the entities that are like them but for one answer. A small group goes by its traits.
+        by_traits = plausibility * (histogram[1] - is_lone.sum() + 0.5 * overall)
+        alike = np.bincount(affinities.without(role, holder[(sizes == 1) & ~is_lone]), minlength=len(members))
+        by_chance = odds * (alike + _PSEUDO_BLANKS * by_traits) / (members + _PSEUDO_BLANKS)
+        by_group = np.minimum(by_chance + plausibility * self.completeness.further[role], usual * (1 + odds))
 
         above = len(sizes) - histogram.cumsum()
         is_quota = (histogram >= _AT_A_QUOTA) & (above <= _STRAY_SHARE * histogram)
@@ -75,6 +81,21 @@ class Gaps:
         quota = is_quota.argmax() if is_quota.any() else np.inf
         is_full = (members < affinities.linked) & (quota == 1)
         return _OfRole(by_count, by_group, by_sort, quota, is_full | affinities.of(role).is_impossible)
+
+    def _implied(self, role: int) -> np.ndarray:
+        """`[roles]`: of the pairs that each other role links and this one does not, the share that it should.
+
+        For each such pair that has both, as many have lost this one as its odds say.
+        """
+        assert self._index.evidence
+        links, facts = self._index.evidence.links, self._index.facts
+        queries = facts.of_role(role)
+        query, place = triples.spans(facts.bounds[queries], facts.sizes[queries])
+        stride = len(query) // _SAMPLED_FACTS + 1
+        _, link = links.between(facts.anchor[queries[query[::stride]]], facts.answer[place[::stride]])
+        other = type_of(links.link_class[link])
+        both = np.minimum(np.bincount(other[other < facts.roles], minlength=facts.roles) * stride, facts.counts)
+        return (self.odds[role] * both / (facts.counts - both + 1)).astype(np.float32)
 
     def closed_groups(self, role: int) -> np.ndarray:
         """`bool[groups]`: those of which every member `is_closed`."""

@@ -91,9 +91,7 @@ class Limits:
     def barred(self, model: Model) -> np.ndarray:
         """The entities that must not be offered."""
         if self.min_confidence and model.calibration is None:
-            raise UserError(
-                "--min_confidence needs confidence, which this old model lacks. Run `update --retrain`."
-            )
+            raise UserError("--min_confidence needs confidence, which this old model lacks. Run `update --retrain`.")
         if self.kind is None and self.candidates is None:
             return np.array([find(model, label) for label in self.exclude], int)
         allowed = np.ones(len(model.entities), bool)

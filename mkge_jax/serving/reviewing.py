@@ -35,10 +35,11 @@ def with_reviews(before: Model, after: Model) -> Model:
         return after
     facts, is_accepted = facts[is_open], is_accepted[is_open]
     relation, (logit, share) = facts[:, 1], _judged(before, facts)
+    was_blank = before.known_index.answers(*before.calibration.directions.queries(facts)[0]).count == 0
     was_suggested = share >= _SUGGESTED
     were_mostly = np.bincount(relation, was_suggested, size) >= _MOSTLY * np.bincount(relation, minlength=size)
     is_review = np.where(has_rejection[relation], was_suggested | ~is_accepted, were_mostly[relation] & was_suggested)
-    reviews = Reviews(relation[is_review], logit[is_review], is_accepted[is_review])
+    reviews = Reviews(*(column[is_review] for column in (relation, was_blank, logit, is_accepted)))
     reviews = reviews.renumbered(renumbering.places(before.relations, after.relations))
     calibration = after.calibration._replace(reviews=after.calibration.reviews.followed_by(reviews))
     return dataclasses.replace(after, calibration=calibration)
