@@ -97,7 +97,7 @@ class StageSettings:
     averaging: float = 0.99
     newcomer_weight: float = 0.25
     """What an answer counts for that was made a new entity. It lacks all its triples, and a real one may lack few."""
-    epochs: int = 4
+    epochs: int = 8
     most_triples: int = 20_000
     triples_per_query: int = 50
     least_examples: int = 200

@@ -9,7 +9,9 @@ import pytest
 import mkge_jax
 from mkge_jax.graph.facts import Facts
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.graph.triples import Queries
 from mkge_jax.reranking import likeness, ridge
+from mkge_jax.reranking.shortlist import Shortlist
 from mkge_jax.training import cold_start
 
 
@@ -31,11 +33,13 @@ def test_the_ridge_classifier_is_the_regression_that_it_stands_for():
     rows = likeness.unit(vectors.values - vectors.values[:trained].mean(0))
     weights = np.linalg.solve(rows[:trained].T @ rows[:trained] + 0.3 * np.eye(6), rows[:trained].T @ np.eye(4)[label])
 
-    asked, answer = (grid.ravel() for grid in np.mgrid[trained + classes : len(present), trained : trained + classes])
+    asked, answers = np.arange(trained + classes, len(present)), np.arange(trained, trained + classes)
     fitted = ridge.Ridge.of(vectors, np.arange(len(present)) < trained + classes)
     classifier = ridge.Classifier(fitted, vectors, Facts(facts, len(present), 1))
-    found = classifier.predictions(asked, np.zeros_like(asked), answer)
-    np.testing.assert_allclose(found, (rows[-new:] @ weights).ravel(), atol=1e-4)
+    forward = Shortlist.unlisted(Queries(asked, np.zeros_like(asked)), np.tile(answers, (new, 1)))
+    backward = Shortlist.unlisted(Queries(answers, np.ones_like(answers)), np.tile(asked, (classes, 1)))
+    np.testing.assert_allclose(classifier.of_anchors(forward), rows[-new:] @ weights, atol=1e-4)
+    np.testing.assert_allclose(classifier.of_candidates(backward).T, rows[-new:] @ weights, atol=1e-4)
 
 
 @pytest.mark.slow

@@ -8,7 +8,7 @@ from mkge_jax.graph.facts import Facts
 from mkge_jax.reranking import completeness, logistic, shipped, suggestions
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.completeness import Completeness
-from mkge_jax.reranking.confidence import Calibration, Directions, Estimator
+from mkge_jax.reranking.confidence import Calibration, Directions, Estimator, Verdict
 from mkge_jax.reranking.held_out import HeldOutSet
 from mkge_jax.reranking.reviews import NO_REVIEWS
 from mkge_jax.reranking.stage import Reranker
@@ -50,12 +50,25 @@ def adapted(
 
 
 def table(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None) -> dict:
-    """How confidence fares if these triples are all that is missing: its `error`, and precision at three levels."""
-    unreviewed = calibration._replace(reviews=NO_REVIEWS)
-    confidence, _, is_fact, weight = suggestions.draw(
-        held_out, reranker, calibration.directions, held_out.gaps(), unreviewed.of
+    """How confidence fares on hidden triples: its `error`, and precision at three levels.
+
+    The other known triples are missing too, but are left out. So a confidence becomes the chance of a hidden triple,
+    given that the suggestion is none of the others.
+    """
+    unreviewed, is_new, levels = calibration._replace(reviews=NO_REVIEWS), held_out.index.is_new, {}
+    # A split may have its own share of the triples that have a new entity.
+    hidden, known = (
+        np.bincount(is_new[rows[:, ::2]].any(1), minlength=2) for rows in (held_out.hidden, held_out.known.triples)
     )
-    levels = {}
+
+    def measure(verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        of_others = (1 - (hidden + 1) / (known + 1))[verdict["gaps: an end is new"][query, place].astype(int)]
+        chance = unreviewed.of(verdict, query, place)
+        return chance * (1 - of_others) / (1 - chance * of_others)
+
+    confidence, _, is_fact, weight = suggestions.draw(
+        held_out, reranker, calibration.directions, held_out.gaps(), measure
+    )
     for level in (0.5, 0.8, 0.9):
         count, right = float(weight[confidence >= level].sum()), float(weight[(confidence >= level) & is_fact].sum())
         levels[str(level)] = {"suggestions": round(count), "precision": right / count if count else None}

@@ -181,13 +181,29 @@ def _of_length(steps: int) -> dict[str, Compute]:
     return {f"{name} of {steps} steps": functools.partial(read, compute) for name, compute in _OF_EACH_LENGTH.items()}
 
 
+def _on_a_log_scale(predictions: np.ndarray) -> np.ndarray:
+    return np.log1p(np.maximum(predictions, 0) / 0.02)
+
+
+def _of_the_ridge(modality: str, end: str) -> dict[str, Compute]:
+    def to_the_best(pairs: Pairs) -> np.ndarray:
+        values = pairs.predictions[modality, end]
+        return (values - pairs.shortlist.best(values)).clip(-1, 1)
+
+    return {
+        f"ridge of the {end}": lambda p: _on_a_log_scale(p.predictions[modality, end]),
+        f"ridge of the {end}, to the best": to_the_best,
+    }
+
+
 def _of_modality(name: str, index: Index) -> Iterator[tuple[str, Mapping[str, Compute]]]:
     yield name, _measured(name, _OF_NEIGHBOURS)
     yield "query", {f"anchor has {name}": lambda p: p.index.tables.has[name][p.anchors][..., 0]}
     yield "query", {f"candidate has {name}": lambda p: p.index.tables.has[name][p.candidates][..., 0]}
     if name in index.classifiers:
-        yield name, {"ridge": lambda p: p.predictions[name].clip(-1, 2)}
-        yield name, {"log ridge": lambda p: np.log1p(np.maximum(p.predictions[name], 0) / 0.02)}
+        yield name, {"ridge": lambda p: p.predictions[name, "new end"].clip(-1, 2)}
+        yield name, {"log ridge": lambda p: _on_a_log_scale(p.predictions[name, "new end"])}
+        yield name, _of_the_ridge(name, "anchor") | _of_the_ridge(name, "candidate")
 
 
 def _groups(index: Index) -> Iterator[tuple[str, Mapping[str, Compute]]]:

@@ -21,7 +21,7 @@ from mkge_jax.reranking.stage import Reranker
 from mkge_jax.stage_settings import StageSettings
 
 _BATCH, _STEPS_PER_ROUND, _HELD_BATCHES = 32, 50, 24
-_LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 2, 48, 3
+_LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 4, 48, 3
 _SPARSE_SHARE, _MEASURED_LISTS = 0.05, 2000
 
 

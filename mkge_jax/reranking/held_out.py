@@ -40,9 +40,9 @@ class HeldOutSet(NamedTuple):
         return bool(self.index.is_new[self.hidden[:, ::2]].any(1).all())
 
     def gaps(self) -> Gaps:
-        """Where the hidden triples would be, had they been drawn at random."""
+        """Where the known triples would be, had they been drawn at random."""
         facts = self.index.facts
-        is_of_emptied = self.index.is_new[self.hidden[:, ::2]].any(1)
+        is_of_emptied = self.index.is_new[self.known.triples[:, ::2]].any(1)
         count = max(np.sum(~is_of_emptied), 1)
         return Gaps(self.index, Completeness.given(count / (count + len(facts.triples)), facts.relations))
 

@@ -201,9 +201,16 @@ class Pairs:
         return self.index.mined.differences.odds(self.index.numbers, heads, relations, tails).clip(-8, 8)
 
     @once
-    def predictions(self) -> dict[str, np.ndarray]:
-        """By modality, those of its ridge classifier."""
-        return {name: classifier.of_pairs(self.shortlist) for name, classifier in self.index.classifiers.items()}
+    def predictions(self) -> dict[tuple[str, str], np.ndarray]:
+        """Those of each modality's ridge classifier, by (modality, the end whose vector it reads)."""
+        found, is_new = {}, self.index.is_new
+        for name, classifier in self.index.classifiers.items():
+            of_anchor, of_candidate = classifier.of_anchors(self.shortlist), classifier.of_candidates(self.shortlist)
+            has_it = self.index.tables.has[name]
+            anchor, candidate = (is_new[ends] & has_it[ends][..., 0] for ends in (self.anchors, self.candidates))
+            of_new = np.where(anchor, of_anchor, of_candidate) * (anchor != candidate)
+            found |= {(name, "anchor"): of_anchor, (name, "candidate"): of_candidate, (name, "new end"): of_new}
+        return found
 
     def likely_rules(self, trust: np.ndarray) -> np.ndarray:
         """The best confidence, times its rule's `trust`, among the one-step rules that are likely."""

@@ -1,7 +1,7 @@
-"""For a new entity: which answers a linear classifier on its text or pictures would give it.
+"""Which answers a linear classifier on its text or pictures would give an entity.
 
 It is a ridge regression from the trained entities' features to their answers, for every role at once. Its prediction is
-the sum, over the entities that have the answer, of their whitened products with the new one. So nothing is stored for
+the sum, over the entities that have the answer, of their whitened products with that one. So nothing is stored for
 any answer, and new facts count at once.
 """
 
@@ -19,7 +19,7 @@ from mkge_jax.reranking import likeness
 from mkge_jax.reranking.shortlist import Shortlist
 from mkge_jax.stage_settings import DEFAULT, StageSettings
 
-_SAMPLE = 20_000
+_SAMPLE, _ROWS_AT_ONCE = 20_000, 2**14
 
 
 class Ridge(NamedTuple):
@@ -57,37 +57,51 @@ class Classifier:
 
     def __init__(self, ridge: Ridge, vectors: Inputs, facts: Facts, most_holders: int = DEFAULT.ridge_holders):
         self._ridge, self._vectors, self._facts, self._most_holders = ridge, vectors, facts, most_holders
-        self._is_new = (facts.degree == 0) & vectors.present
-        self._new = np.flatnonzero(self._is_new)
-
-    def _rows(self, entities: np.ndarray) -> np.ndarray:
-        return likeness.unit(self._vectors.values[entities] - self._ridge.centre)
 
     @functools.cached_property
-    def _whitened(self) -> np.ndarray:
-        """For all new entities at once: within a batch, a product's threads would compete with the other batches."""
-        return self._rows(self._new) @ self._ridge.axes @ self._ridge.axes.T
+    def _whitening(self) -> np.ndarray:
+        return self._ridge.axes @ self._ridge.axes.T
 
-    def predictions(self, new: np.ndarray, roles: np.ndarray, answers: np.ndarray) -> np.ndarray:
-        """For `[n]` new entities, each with a role and an answer: about 1 if it is right, and about 0 if not."""
-        facts = self._facts
-        keys, class_of = triples.numbered(facts.key(answers, facts.opposite(roles)))
-        holders = facts.answers(*np.divmod(keys, facts.roles))
-        owner, _, holder = holders.spread(self._most_holders)
-        distinct, column = triples.numbered(holder)
-        weights = (
-            np.maximum(holders.count[owner] / self._most_holders, 1, dtype=np.float32) * self._vectors.present[holder]
-        )
-        summed = sums.by_owner(self._rows(distinct), owner, column, weights, len(keys))
-        return np.vecdot(self._whitened[self._new.searchsorted(new)], summed[class_of])
+    @functools.cached_property
+    def _scales(self) -> np.ndarray:
+        """What brings each entity's centred vector to a length of 1, or 0 if it has none."""
+        scales = np.zeros(len(self._vectors.present), np.float32)
+        for start in range(0, len(scales), _ROWS_AT_ONCE):
+            rows = start + np.flatnonzero(self._vectors.present[start : start + _ROWS_AT_ONCE])
+            centred = self._vectors.values[rows] - self._ridge.centre
+            scales[rows] = 1 / np.maximum(np.sqrt(np.vecdot(centred, centred)), 1e-12)
+        return scales
 
-    def of_pairs(self, shortlist: Shortlist) -> np.ndarray:
-        """`predictions` for `[queries, places]`, with 0 for a pair that has no new entity with such vectors."""
-        (anchors, roles), candidates = shortlist.queries, shortlist.candidates
-        anchor_is_new, is_new = self._is_new[anchors, None], self._is_new[candidates]
-        values, (query, place) = np.zeros(candidates.shape, np.float32), np.nonzero(anchor_is_new != is_new)
-        if len(query):
-            forward = anchors[query], roles[query], candidates[query, place]
-            backward = forward[2], self._facts.opposite(roles[query]), forward[0]
-            values[query, place] = self.predictions(*np.where(is_new[query, place], backward, forward))
+    def _summed_answers(self, anchors: np.ndarray, roles: np.ndarray) -> np.ndarray:
+        """`[queries, width]`: the sum of the known answers' unit vectors. A sample stands for a hub's."""
+        answers = self._facts.answers(anchors, roles)
+        query, _, answer = answers.spread(self._most_holders)
+        weights = np.maximum(answers.count[query] / self._most_holders, 1, dtype=np.float32) * self._scales[answer]
+        summed = sums.by_owner(self._vectors.values, query, answer, weights, len(anchors)).astype("f4", copy=False)
+        summed -= np.bincount(query, weights, len(anchors)).astype(np.float32)[:, None] * self._ridge.centre
+        return summed
+
+    def _whitened(self, vectors: np.ndarray) -> np.ndarray:
+        """A matrix product would start threads, which compete with the other batches."""
+        return np.vecdot(vectors[:, None], self._whitening)
+
+    def of_anchors(self, shortlist: Shortlist) -> np.ndarray:
+        """`[queries, places]`: about 1 where the anchor's vector says that it has the candidate, and about 0 if not."""
+        facts, ((anchors, roles), candidates, _) = self._facts, shortlist
+        own = self._whitened((self._vectors.values[anchors] - self._ridge.centre) * self._scales[anchors, None])
+        opposite, values = facts.opposite(roles), np.zeros(candidates.shape, np.float32)
+        has_holders = facts.answers(candidates, opposite[:, None]).count > 0
+        query, place = np.nonzero(has_holders & self._vectors.present[anchors, None])
+        keys, class_of = triples.numbered(facts.key(candidates[query, place], opposite[query]))
+        summed = self._summed_answers(*np.divmod(keys, facts.roles))
+        for rows in triples.groups(query):
+            values[query[rows[0]], place[rows]] = np.vecdot(summed[class_of[rows]], own[query[rows[0]]])
         return values
+
+    def of_candidates(self, shortlist: Shortlist) -> np.ndarray:
+        """The same where the candidate's vector says that it has the anchor."""
+        summed, values = self._summed_answers(*shortlist.queries), np.zeros(shortlist.candidates.shape, np.float32)
+        answered = np.flatnonzero(summed.any(1))
+        for query, own in zip(answered, self._whitened(summed[answered]), strict=True):
+            values[query] = np.vecdot(self._vectors.values[shortlist.candidates[query]], own) - own @ self._ridge.centre
+        return values * self._scales[shortlist.candidates]
