@@ -10,6 +10,7 @@ import json
 import re
 import shutil
 import statistics
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
@@ -54,10 +55,11 @@ class Checkout:
         self.mkge(*arguments, *places, *(["--epochs=1"] if self.job.quick else []))
         return self.job.clock() - started
 
-    def train(self, name: str, flag: str = "") -> Measured:
-        seconds = self.cold(name, flag or f"--data={self.job.source(name)}")
+    def train(self, name: str, *flags: str) -> Measured:
+        started, seconds = time.time(), self.cold(name, *(flags or [f"--data={self.job.source(name)}"]))
+        saved = (self.folder / name / "model.safetensors").stat().st_mtime - started
         ranks = json.loads((self.folder / name / "metrics.json").read_text())["link_prediction"]["default"]["filtered"]
-        return seconds, f"MRR {ranks['mrr']:.3f}, Hits@10 {ranks['hits@10']:.3f}"
+        return seconds, f"MRR {ranks['mrr']:.3f}, Hits@10 {ranks['hits@10']:.3f}, saved after {saved:.1f} s"
 
     @property
     def model(self) -> Path:
@@ -93,16 +95,23 @@ def _row(work: str, measure: Callable[[Checkout], Measured], command: str = "") 
     return lines
 
 
-def _default(name: str, title: str, flag: str = "") -> Callable[[Job], Iterator[Line]]:
-    row = _row(f"The default run on {title}", lambda checkout: checkout.train(name, flag))
+def _default(name: str, title: str, data: str = "", with_instant: bool = False) -> Callable[[Job], Iterator[Line]]:
+    """With `with_instant`, a second line sets the instant preset beside the other checkout's default."""
 
     def lines(job: Job) -> Iterator[Line]:
+        source, work = data or job.source(name), f"The default run on {title}"
         if job.quick and name not in ("wordnet", "shop"):
-            yield Line(f"The default run on {title}", None, note="it has no quick size")
-        elif job.source(name) == "mkg-w":
-            yield Line(f"The default run on {title}", None, note="it needs its folder in `--data`")
+            yield Line(work, None, note="it has no quick size")
+        elif with_instant and source == name:
+            yield Line(work, None, note="it needs its folder in `--data`")
         else:
-            yield from row(job)
+            (line,) = _row(work, lambda checkout: checkout.train(name, f"--data={source}"))(job)
+            yield line
+            if with_instant:
+                flags = f"--data={source}", "--preset=instant", "--modalities=structure"
+                seconds, note = Checkout(job, ROOT, Path(job.runs, "ours")).train(f"{name}-instant", *flags)
+                other = line.other and "that default run"
+                yield Line("The same with `--preset=instant`, structure only", seconds, other, line.other_seconds, note)
 
     return lines
 
@@ -182,9 +191,10 @@ def _tune(checkout: Checkout) -> Measured:
 
 TRAINING = {
     "main": _row("`mkge --flagfile=launch/wn.flags`", lambda own: own.train("main", "--flagfile=launch/wn.flags")),
-    "shop": _default("shop", "the tutorial's shop", f"--data={_SHOP}"),
+    "shop": _default("shop", "the tutorial's shop", _SHOP),
     "wordnet": _default("wordnet", "the bundled graph"),
-    "mkg-w": _default("mkg-w", "MKG-W"),
+    "grail": _default("grail/fb237_v2_ind", "GraIL's fb237_v2_ind", with_instant=True),
+    "mkg-w": _default("mkg-w", "MKG-W", with_instant=True),
     "wn18rr": _default("wn18rr", "WN18RR"),
     "fb15k237": _default("fb15k237", "FB15k-237"),
 }

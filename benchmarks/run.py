@@ -89,7 +89,7 @@ def main() -> int:
     parser.add_argument("rows", nargs="*", help=f"by default all of {', '.join(USUAL)}; by name also {further}")
     folder = functools.partial(parser.add_argument, type=lambda path: path and os.path.abspath(path), default="")
     folder("--against", help="another checkout of mkge_jax, to run the same commands")
-    folder("--data", help="holds any of the folders wn9, wn18rr, fb15k237 and mkg-w, in place of downloads")
+    folder("--data", help="holds any of the folders wn9, wn18rr, fb15k237, mkg-w and grail, in place of downloads")
     folder("--feature_dir", help="stored features for the training rows, which otherwise compute theirs")
     folder("--runs", help="keeps the trained models, so that a later call's rows can use them")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
