@@ -36,7 +36,10 @@ def triples(answers):
         (("--head=model 3", "--tail=CHAIR"), None, 3),
     ],
 )
-def test_answers_are_in_order_with_known_facts_marked_or_left_out(ask, model, shop, flags, side, count):
+def test_answers_are_in_order_with_known_facts_marked_or_left_out(ask, model, shop, flags, side, count, tmp_path):
+    """Every entity is listed as a candidate, so that none is ruled out."""
+    (tmp_path / "all.tsv").write_text("\n".join(["id", *model.entities]))
+    flags = (*flags, f"--candidates={tmp_path}/all.tsv") if side else flags
     everything, facts = ask(*flags, "--top_k=1000", "--include_known"), helpers.labelled(mkge_jax.load_graph(shop))
     scores = [answer["score"] for answer in everything]
     assert len(everything) == count and scores == sorted(scores, reverse=True)
@@ -62,9 +65,9 @@ def test_unknown_and_ambiguous_names_get_matches(ask):
 def test_a_file_of_queries(ask, tmp_path):
     path = tmp_path / "queries.tsv"
     path.write_text("head\trelation\ttail\nitem3\tis_a\n?\thas_colour\tred\nitem0\tis_a\tchair\nitem9\tis_a\t?\n")
-    answers = ask(f"--queries={path}", "--top_k=2")
-    assert [answer["query"] for answer in answers] == [1, 1, 2, 2, 3, 4, 4]
-    assert triples(answers[5:]) == triples(ask("--head=item9", "--relation=is_a", "--top_k=2"))
+    answers = ask(f"--queries={path}", "--top_k=2", "--include_known")
+    assert [answer["query"] for answer in answers] == [1, 2, 2, 3, 4]
+    assert triples(answers[4:]) == triples(ask("--head=item9", "--relation=is_a", "--include_known"))
     path.write_text("item3\tis_a\nnobody\tis_a\n")
     assert "queries.tsv, line 2" in ask(f"--queries={path}", status=1).err
 

@@ -83,14 +83,15 @@ def test_the_tutorial(tmp_path, monkeypatch, mkge):
         (arguments, mkge(*arguments).out) for arguments in commands("docs/tutorial.md") if arguments[0] != "serve"
     ]
     assert [arguments[0] for arguments, _ in printed] == [
-        "inspect",
         "train",
+        "inspect",
         "predict",
         "predict",
         "add",
         "predict",
         "update",
         "predict",
+        "train",
         "export",
         "fill",
     ]
@@ -98,7 +99,7 @@ def test_the_tutorial(tmp_path, monkeypatch, mkge):
         [printed[i] for i in (2, 3, 5, 7)], ["Music corner", "Fruit aisle", "Peach", "Music corner"], strict=True
     ):
         assert first_answer in out.splitlines()[3]
-    assert (tmp_path / "runs/shop/export/entities.parquet").exists()
+    assert (tmp_path / "runs/shop-vectors/export/entities.parquet").exists()
 
 
 @pytest.mark.slow

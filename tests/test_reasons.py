@@ -127,9 +127,8 @@ def test_a_triple_has_the_same_few_different_reasons_however_it_is_asked_for(mod
 def test_two_heads_with_tails_in_common_and_a_loop(model):
     tags = [(head, 0, tail) for head, tails in ((0, range(2, 8)), (1, range(3, 9))) for tail in tails]
     rows = np.array([*tags, (9, 1, 9), (10, 1, 10), (11, 1, 12)], np.int32)
-    plain = dataclasses.replace(
-        model, graph=dataclasses.replace(model.graph, train=rows, held_out=()), rules=None, mined=None, reranker=None
-    )
+    graph = dataclasses.replace(model.graph, train=rows, valid=rows[:0], test=rows[:0])
+    plain = dataclasses.replace(model, graph=graph, rules=None, mined=None, reranker=None)
     shared, (loop,) = explain(plain.all_facts_index, plain.graph, [], np.array([(1, 0, 2), (3, 1, 3)]))
     assert any(re.search(r"\. .+ shares 5 of the 5 other \w+ facts of ", str(reason)) for reason in shared)
     assert re.search(r"In 2 of all 3 \w+ facts, an entity is linked to itself", str(loop))

@@ -55,8 +55,8 @@ def test_only_relations_that_suit_are_offered(predictor):
     }
     assert Query("item0", "from_country", None) in predictor.open_queries("item0")
     assert predictor.suggestions("country0", "made_in", min_confidence=0) == []
-    everything = predictor.missing_facts("made_in", top_k=300)
-    assert everything and all(a.head.startswith("item") and a.tail.startswith("town") for a in everything)
+    everything = predictor.missing_facts("from_country", top_k=300)
+    assert everything and all(a.head.startswith("item") and a.tail.startswith("country") for a in everything)
     with pytest.raises(UserError, match="'head', 'tail' or None"):
         predictor.suggestions("item0", end="top")
 

@@ -1,12 +1,13 @@
 """From queries by number to their answers, with confidence and reasons."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from mkge_jax import parallel
-from mkge_jax.embedding.score import relation_scores, scores_on_host
+from mkge_jax.embedding.score import Params, relation_scores, scores_on_host
 from mkge_jax.explaining.explain import explain
 from mkge_jax.explaining.reason import Reason
 from mkge_jax.graph import triples
@@ -40,6 +41,13 @@ class Source(NamedTuple):
     @classmethod
     def of(cls, model: Model) -> "Source":
         return cls(model, model.graph, model.all_facts_index, model.gaps, model.denied)
+
+    @property
+    def params(self) -> Params:
+        """The model's own vectors, with every stated fact as evidence. Only the index has a new entity's."""
+        if self.graph is not self.model.graph:
+            return self.index.params
+        return dataclasses.replace(self.model.vectors, evidence=self.index.evidence)
 
     @property
     def directions(self) -> confidence.Directions:
@@ -143,7 +151,7 @@ def _relation_scores(source: Source, ids: np.ndarray) -> np.ndarray:
         every[:, RELATION] = np.arange(len(every)) % len(source.graph.relations)
         return np.log(_confidence(source, every) + 1e-30).reshape(len(ids), -1)
     head, _, tail = scan.padded(ids, _PAIRS_AT_ONCE).T
-    table = np.array(relation_scores(source.index.params, head, tail))[: len(ids)]
+    table = np.array(relation_scores(source.params, head, tail))[: len(ids)]
     ranking.check_finite(table)
     return table
 
@@ -158,7 +166,7 @@ def scores(source: Source, facts: np.ndarray) -> np.ndarray:
     """`score_fn` with every stated fact as evidence, in batches of two sizes."""
     size, parts = 16 if len(facts) <= 64 else 4096, [np.zeros(0, np.float32)]
     for start in range(0, len(facts), size):
-        parts.append(np.asarray(scores_on_host(source.index.params, scan.padded(facts[start : start + size], size))))
+        parts.append(np.asarray(scores_on_host(source.params, scan.padded(facts[start : start + size], size))))
     ranking.check_finite(*parts)
     return np.concatenate(parts)[: len(facts)]
 
