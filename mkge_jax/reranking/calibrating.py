@@ -1,5 +1,6 @@
 """Giving a model its confidence, and measuring that on hidden triples."""
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,10 +10,15 @@ from mkge_jax.reranking import completeness, logistic, shipped, suggestions
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.completeness import Completeness
 from mkge_jax.reranking.confidence import Calibration, Directions, Estimator, Verdict
+from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.held_out import HeldOutSet
 from mkge_jax.reranking.reviews import NO_REVIEWS
 from mkge_jax.reranking.stage import Reranker
 from mkge_jax.stage_settings import StageSettings
+
+_QUERIES, _LEAST_HIDDEN, _FAIR_SHARE, _WORTH_FITTING = 1500, 100, 0.4, -3.5
+_SLOPES, _SHIFTS = np.linspace(0.7, 1.4, 15), np.linspace(-1.5, 1.5, 31)
+_SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.4
 
 
 def pretrained(facts: Facts, with_screen: bool) -> Calibration:
@@ -30,23 +36,52 @@ def with_completeness(
     return calibration._replace(completeness=completeness.estimate(facts, Affinities(facts, kinds, settings), roles))
 
 
-def adapted(
-    calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None, unlabelled: float
-) -> Calibration:
-    """Fitted further on a graph's own hidden triples. `unlabelled` is as in `logistic.Sample`."""
-    names, curve = calibration.estimator
-    inputs, relations, is_fact, weight = suggestions.draw(
-        held_out,
-        reranker,
-        calibration.directions,
-        held_out.gaps(),
-        lambda verdict, query, place: verdict.inputs(names, query, place),
-        was_fitted_on=True,
-    )
+def rescaled(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker, unlabelled: float) -> Calibration:
+    """For a fine-tuned ranker: the logits get the slope and the shift that suit a graph's own hidden triples best.
+
+    A relation that those all but lack says nothing, and nor do new entities, since a split may treat both apart.
+
+    Args:
+        unlabelled: for each hidden triple, how many more are in test, and so look false.
+    """
+    facts, hidden, (names, curve) = held_out.index.facts, held_out.hidden, calibration.estimator
+    if len(hidden) < _LEAST_HIDDEN:
+        return calibration
+    inputs, relations, is_fact, weight = _drawn(calibration, held_out, reranker, held_out.gaps(unlabelled), _QUERIES)
+    shares = np.bincount(hidden[:, 1], minlength=facts.relations) / np.maximum(facts.counts[: facts.relations], 1)
+    rows = (shares > _FAIR_SHARE * len(hidden) / len(facts.triples))[relations] & (inputs[:, -1] == 0)
+    logits = curve.logits(inputs, relations)
+    rows &= logits > _WORTH_FITTING
+
+    def cost(slope: float, shift: float) -> float:
+        marked = logistic.probability(slope * logits[rows] + shift).clip(1e-9, 0.999) / (1 + unlabelled)
+        likelihood = weight[rows] @ np.log(np.where(is_fact[rows], marked, 1 - marked))
+        return ((slope - 1) / _SLOPE_SPREAD) ** 2 / 2 + (shift / _SHIFT_SPREAD) ** 2 / 2 - likelihood
+
+    slope, shift = min(itertools.product(_SLOPES, _SHIFTS), key=lambda pair: cost(*pair))
+    weights = curve.weights.copy()
+    weights[0] *= slope
+    weights[0, 0] += shift
+    return calibration._replace(estimator=Estimator(names, curve._replace(weights=weights)))
+
+
+def refitted(calibration: Calibration, held_out: HeldOutSet, unlabelled: float) -> Calibration:
+    """For a model without a ranker, whose scores have a scale of their own: the whole curve is fitted further."""
+    inputs, relations, is_fact, weight = _drawn(calibration, held_out, None, held_out.gaps(), 2 * _QUERIES)
     if not is_fact.any():
         return calibration
+    names, curve = calibration.estimator
     sample = logistic.Sample(inputs, relations, is_fact, weight, np.full(len(weight), unlabelled))
     return calibration._replace(estimator=Estimator(names, logistic.fit(sample, held_out.known.relations, curve)))
+
+
+def _drawn(
+    calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None, gaps: Gaps, queries: int
+) -> suggestions.Suggestions:
+    def inputs(verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        return verdict.inputs(calibration.estimator.features, query, place)
+
+    return suggestions.draw(held_out, reranker, calibration.directions, gaps, inputs, True, queries)
 
 
 def table(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None) -> dict:

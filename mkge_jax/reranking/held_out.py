@@ -39,11 +39,11 @@ class HeldOutSet(NamedTuple):
         """Whether each hidden triple has an end without stated facts."""
         return bool(self.index.is_new[self.hidden[:, ::2]].any(1).all())
 
-    def gaps(self) -> Gaps:
-        """Where the known triples would be, had they been drawn at random."""
+    def gaps(self, unlabelled: float = 0.0) -> Gaps:
+        """Where the known triples would be, had they been drawn at random, and `unlabelled` more for each."""
         facts = self.index.facts
         is_of_emptied = self.index.is_new[self.known.triples[:, ::2]].any(1)
-        count = max(np.sum(~is_of_emptied), 1)
+        count = max(np.sum(~is_of_emptied), 1) * (1 + unlabelled)
         return Gaps(self.index, Completeness.given(count / (count + len(facts.triples)), facts.relations))
 
     def tested_entities(self) -> np.ndarray:

@@ -31,8 +31,8 @@ class Answer:
     Attributes:
         score: orders the answers to one query, and means nothing beyond it.
         known: whether the data has this triple, in any split.
-        confidence: the share of such suggestions that were hidden facts on validation; 1 for a stated fact. It is the
-            same however the triple is asked for, and None if the run had no validation.
+        confidence: the probability that it is true; 1 for a stated fact. It is the same however the triple is asked
+            for. Only a model of an earlier release may have None.
         reasons: up to three sentences on what speaks for it, the strongest first. It is filled only with `explain`.
         evidence: the same reasons as data.
     """

@@ -109,13 +109,14 @@ def completed(model: Model, ready: PathRules | None = None, mesh: Mesh | None = 
     facts = Facts(fitting_triples(graph), len(graph.entities), len(graph.relations))
     calibration = calibrating.pretrained(facts, with_screen=bool(has_stage) and has_usual_scores)
     if is_validated and len(graph.valid):
-        sets = [HeldOutSet.of(index, graph.valid)]
+        sets, unlabelled = [HeldOutSet.of(index, graph.valid)], len(graph.test) / len(graph.valid)
         if not reranker:
-            calibration = calibrating.adapted(calibration, sets[0], None, len(graph.test) / len(graph.valid))
+            calibration = calibrating.refitted(calibration, sets[0], unlabelled)
         else:
             if not sets[0].has_many_newcomers and (simulated := cold_start.simulated(model, index)):
                 sets.append(simulated)
             reranker = fine_tuning.tuned(reranker, sets, config.seed)
+            calibration = calibrating.rescaled(calibration, sets[0], reranker, unlabelled)
     return with_catch_up(dataclasses.replace(model, reranker=reranker, calibration=calibration).with_completeness())
 
 
