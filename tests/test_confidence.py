@@ -59,6 +59,19 @@ def test_a_batch_with_one_column_empty_raises_confidence_for_those_items_alone()
     assert model.missing_shares["tagged"] == pytest.approx(0.1, abs=0.06)
 
 
+def test_a_new_item_is_not_doubted_because_the_others_are_complete():
+    town = next(tail for _, relation, tail in ROWS if relation == "made_in")
+    model = instant(ROWS)
+    best = mkge_jax.predict(model, relation="from_country", links=[(None, "made_in", town)])[0]
+    assert best.tail == f"country{int(town[4:]) % 7}" and best.confidence > 0.7
+
+
+def test_an_inverse_that_a_program_wrote_is_no_sign_that_a_relation_is_complete():
+    rows = optional(1)[0]
+    model = instant(rows + [(tail, "makes", head) for head, own, tail in rows if own == "made_by"], entities=None)
+    assert [model.missing_shares[relation] for relation in ("made_by", "makes", "in_group")] == [0.05, 0.05, 0]
+
+
 def test_all_that_the_user_stated_counts_whoever_made_the_split():
     test = [row for row in ROWS[:100] if row[1] == "made_in"]
     model = instant({"train": [row for row in ROWS if row not in test], "test": test})

@@ -23,6 +23,7 @@ _PRECISION = 0.1
 """An estimate counts if it is this near its upper bound, and is believed if it is this near the graph's."""
 _LOW_QUANTILE = 0.15
 """Each estimate is also an upper bound, so the graph's is among the lowest."""
+_STRAY_SHARE, _NEARLY_ALL = 0.005, 0.95
 _FEW_BLANKS = 0.25
 """Up to this share, blanks are gaps even if the other relations have none."""
 
@@ -57,7 +58,8 @@ def estimate(facts: Facts, affinities: Affinities, judged_roles: np.ndarray) -> 
     role, is_kind, counts = affinities.answers_by_trait(4)
     by_trait = _best_witnesses(role, counts, facts.holders)
     # A rule's case is like an entity that should have one answer.
-    witnesses = np.concatenate([by_trait, _best_witnesses(*_rule_counts(facts), facts.counts)])
+    by_rule = _best_witnesses(*_rule_counts(facts), facts.counts)
+    witnesses = np.concatenate([by_trait, by_rule])
     relations = np.arange(facts.relations)
     best = _rate(witnesses, _upper(witnesses[:, 0])).reshape(4, -1).argmin(0)
     witness = witnesses[best * facts.relations + relations]
@@ -68,13 +70,17 @@ def estimate(facts: Facts, affinities: Affinities, judged_roles: np.ndarray) -> 
     if is_precise.any():  # An entity with many answers is seldom emptied, so it tells little.
         low = np.quantile(own[is_precise], _LOW_QUANTILE, weights=witness[is_precise, 1], method="inverted_cdf")
         level, fallback = min(float(low), _MOST_BORROWED), _BORROWED
-    is_believed = is_precise & (own <= level + _PRECISION)
-    rate = np.where(is_believed, own, np.minimum(max(level, _LEAST_BORROWED), bound))
-
-    # Blanks often come together, which the best witness hides. So where the user has named kinds, those speak.
     by_kind, further = np.zeros_like(by_trait), np.zeros(facts.roles, np.float32)
     is_kind &= _has_few_blanks(counts)
     np.add.at(by_kind, role[is_kind], counts[is_kind])
+    # A rule with no exceptions was applied by a program, and a missing fact lacks both its forms. That tells nothing.
+    entities = np.where(by_kind.any(1), by_kind.sum(1), np.count_nonzero(facts.degree))
+    is_copied = (by_rule[:, 0] < _STRAY_SHARE * by_rule[:, 1]) & (facts.holders < _NEARLY_ALL * entities)
+    is_copied = is_copied[judged_roles]
+    is_believed = is_precise & (own <= level + _PRECISION) & ~is_copied
+    rate = np.where(is_believed, own, np.minimum(max(level, _LEAST_BORROWED), np.where(is_copied, 1, bound)))
+
+    # Blanks often come together, which the best witness hides. So where the user has named kinds, those speak.
     counts = np.where(by_kind.any(1, keepdims=True), by_kind, by_trait)[judged_roles]
     by_chance = emptied(counts, (rate / (1 - rate))[:, None])[:, 0].clip(0)
     excess = counts[:, 0] - by_chance

@@ -66,8 +66,15 @@ class Verdict:
 
     @once
     def lacking(self) -> np.ndarray:
-        """`[queries, 1]`: how many answers each query lacks."""
-        return self.gaps.expected(self.pairs.roles[:, 0], self.pairs.anchors) + _NEXT_TO_NONE
+        """`[queries, places]`: how many answers each query lacks, as far as they may be this candidate."""
+        pairs = self.pairs
+        usual, for_new = (own.expected(pairs.roles[:, 0], pairs.anchors) for own in (self.gaps, self.gaps.with_room))
+        return np.where(pairs.index.is_new[pairs.candidates], for_new, usual) + _NEXT_TO_NONE
+
+    @once
+    def room(self) -> np.ndarray:
+        """The same from each candidate's end. Only a full quota or a wrong kind leaves it none."""
+        return self.gaps.with_room.expected(self.pairs.opposite[:, 0], self.pairs.candidates) + _NEXT_TO_NONE
 
     @property
     def is_blank(self) -> np.ndarray:
@@ -124,7 +131,7 @@ _OF_THE_VERDICT: dict[str, Callable[[Verdict], np.ndarray]] = {
     "surprise: link": _surprise("link: confidence"),
     "surprise: rules": _surprise("prior: bonus"),
     "gaps: anchor": lambda v: np.log(v.lacking),
-    "gaps: candidate": lambda v: np.log(v.gaps.expected(v.pairs.opposite[:, 0], v.pairs.candidates) + _NEXT_TO_NONE),
+    "gaps: candidate": lambda v: np.log(v.room),
     "gaps: relation": lambda v: np.log(v.gaps.odds[v.pairs.roles] + _NEXT_TO_NONE),
     "gaps: an end is new": lambda v: v.pairs.index.is_new[v.pairs.anchors] | v.pairs.index.is_new[v.pairs.candidates],
 }
@@ -172,7 +179,7 @@ class Calibration(NamedTuple):
     def finished(self, logits: np.ndarray, verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
         pairs, floor = verdict.pairs, verdict.pairs.least_confidence[query, place].astype(float)
         if self.completeness:
-            floor *= verdict.lacking[query, 0] > _ROOM_FOR_A_RULE
+            floor *= verdict.lacking[query, place] > _ROOM_FOR_A_RULE
         shifts = self.reviews.shifts(pairs.roles[query, 0] % pairs.index.facts.relations, verdict.is_blank[query])
         return logistic.probability(np.maximum(logits, _log_odds(floor.clip(1e-30, 1 - 1e-9))) + shifts)
 

@@ -17,6 +17,7 @@ from mkge_jax.rules.links import type_of
 
 _CACHED_VALUES = 2**22
 _PSEUDO_HOLDERS, _PSEUDO_BLANKS, _SAMPLED_FACTS = 2, 10, 2000
+_LEAST_ROOM = 0.02
 _AT_A_QUOTA, _STRAY_SHARE = 20, 0.01
 """A quota is a number of answers that so many entities have, and that no more than this share as many exceed."""
 
@@ -44,6 +45,14 @@ class Gaps:
         self._has_new = bool(index.is_new.any())
         self._of = functools.lru_cache(max(_CACHED_VALUES // index.affinities.group_count, 4))(self._of_role)
         self.implied = functools.cache(self._implied)
+
+    @functools.cached_property
+    def with_room(self) -> "Gaps":
+        """The same with a little missing everywhere. Even a complete relation has room for a new entity's facts."""
+        if self.completeness.rate.min() >= _LEAST_ROOM:
+            return self
+        roomy = self.completeness._replace(rate=np.maximum(self.completeness.rate, _LEAST_ROOM))
+        return Gaps(self._index, roomy, self._asked_about)
 
     @functools.cached_property
     def _sorts(self) -> "_Sorts":
