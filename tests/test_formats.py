@@ -46,12 +46,11 @@ def test_format_1_gains_the_second_stage_when_its_command_is_repeated_and_loses_
     assert after >= before
 
 
-@pytest.mark.parametrize("sample", ["format2", "format3"])
+@pytest.mark.parametrize("sample", ["format2", "format3", "format4"])
 def test_a_model_gives_the_answers_that_it_gave_when_it_was_saved(sample):
     folder = helpers.ROOT / "tests" / sample
     model, saved = mkge_jax.load(folder), json.loads((folder / "answers.json").read_text())
-    assert model.mined.differences
-    assert model.is_updated == (sample == "format3")
+    assert model.mined.differences and model.is_updated == (sample != "format2")
     for query, answers in saved:
         found = mkge_jax.predict(model, *query, top_k=3)
         assert [[a.head, a.relation, a.tail] for a in found] == [answer[:3] for answer in answers]
