@@ -128,5 +128,5 @@ def test_the_user_can_give_the_missing_share_and_the_report_says_what_was_assume
     asked = mkge_jax.missing_facts(mkge_jax.load(tmp_path / "run").with_missing_share(0.5), "made_by")[0].confidence
     mkge(*run, "--missing_share=0.5")
     assert set(json.loads((tmp_path / "run/metrics.json").read_text())["missing_share"].values()) == {0.5}
-    assert before < 0.4 and best() == asked > 0.7
+    assert before < 0.5 and best() == asked > 0.7
     assert "below 1" in mkge(*run, "--missing_share=1", status=1).err

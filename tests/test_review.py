@@ -183,7 +183,7 @@ def test_a_folder_that_cannot_be_written_and_a_damaged_file_are_named_and_left_a
     path = api.source.path / review.FILE
     path.write_bytes(cut := path.read_bytes()[:-9])
     assert "damaged" in api.decide(("reject", FALSE), status=400)["detail"] and path.read_bytes() == cut
-    assert api("status") and api("predict", head="item3", relation="is_a")["answers"]
+    assert api("status") and api("predict", head="item3", relation="is_a", include_known=True)["answers"]
 
 
 def found(api, route):

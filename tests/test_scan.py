@@ -122,7 +122,8 @@ def test_without_a_second_stage_every_interaction_answers_by_score_fn(model, int
     form["fusion"] = "sum" if number % 3 == 2 else "terms"
     changed = dataclasses.replace(
         model,
-        graph=dataclasses.replace(model.graph, held_out=()),
+        graph=dataclasses.replace(model.graph, valid=model.graph.valid[:0], test=model.graph.test[:0]),
+        catch_up=None,
         config=dataclasses.replace(model.config, evidence=float(form["reciprocal"]), **form),
         rules=model.rules if form["reciprocal"] else None,
         relation_table=helpers.random_params(np.random.default_rng(0), 1, len(model.relations), **form).relations,

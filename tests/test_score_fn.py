@@ -130,7 +130,8 @@ def test_tuned_params_are_saved_evaluated_and_asked(model, tmp_path):
     loaded = mkge_jax.add_entities(mkge_jax.load(tmp_path), {"new": mkge_jax.Entity("Twin", "blue lamp")})
     np.testing.assert_allclose(score_fn(loaded.params, model.known), score_fn(tuned, model.known), atol=1e-5)
     assert mkge_jax.evaluate(loaded)["link_prediction"] != mkge_jax.evaluate(model)["link_prediction"]
-    assert mkge_jax.predict(loaded, "item0", "has_colour") != mkge_jax.predict(model, "item0", "has_colour")
+    first, second = (mkge_jax.predict(own, "item0", "has_colour", include_known=True) for own in (loaded, model))
+    assert first != second
 
 
 @pytest.mark.parametrize(

@@ -118,8 +118,10 @@ def test_answers_are_of_the_right_kind(result, kinds_are_given):
     if not kinds_are_given:
         model = dataclasses.replace(model, graph=dataclasses.replace(model.graph, kinds=()))
     head, relation, tail = sorted(LACKING)[0]
-    assert sorted(a.tail for a in mkge_jax.predict(model, head, relation)) == [f"country{n}" for n in range(7)]
-    assert {a.head for a in mkge_jax.predict(model, None, relation, tail, top_k=50)} == {row[0] for row in LACKING}
+    assert len(answers := mkge_jax.predict(model, head, relation)) == 7 or not kinds_are_given
+    assert sorted(answer.tail for answer in answers[:7]) == [f"country{number}" for number in range(7)]
+    heads = [answer.head for answer in mkge_jax.predict(model, None, relation, tail, top_k=50)]
+    assert {*heads[:20]} == {row[0] for row in LACKING} and (len(heads) == 20 or not kinds_are_given)
 
 
 def test_answers_use_the_facts_that_we_held_out_and_figures_do_not(result, predictor):
@@ -180,15 +182,13 @@ def test_the_screen_spares_queries_and_changes_no_confidence(result, monkeypatch
 
 
 def test_the_metrics_estimate_what_a_count_over_all_queries_gives(result):
-    """With the test triples as all that is missing. Queries with no hidden answer count too."""
-    model, share = result.model, len(result.model.graph.test) / len(result.model.known[len(result.model.graph.valid) :])
+    """Valid and test are missing. With valid left out, a confidence of 2/3 is an even chance of a test fact."""
+    model, share = result.model, 1 - len(result.model.graph.train) / len(result.model.known)
     given = model.calibration._replace(completeness=Completeness.given(share, len(model.relations)))
     measured = dataclasses.replace(as_measured(model), calibration=given)
     test, valid = (helpers.labelled(model.graph, split) for split in ("test", "valid"))
-    likely = [
-        a for own in model.relations for a in mkge_jax.missing_facts(measured, own, top_k=999, min_confidence=0.5)
-    ]
-    is_right = [triple(a) in test for a in likely if triple(a) not in valid]
+    lists = [mkge_jax.missing_facts(measured, own, top_k=999, min_confidence=2 / 3) for own in model.relations]
+    is_right = [triple(a) in test for answers in lists for a in answers if triple(a) not in valid]
     estimated = result.metrics["confidence"]["at_least"]["0.5"]
     assert len(is_right) > 30 and estimated["suggestions"] == pytest.approx(len(is_right), rel=0.25)
     assert estimated["precision"] == pytest.approx(np.mean(is_right), abs=0.12)

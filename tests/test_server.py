@@ -36,6 +36,8 @@ from mkge_jax.serving import predictor, thumbnails
 from mkge_jax.web import browsing, editions, guard, lanes
 
 QUESTION = {"head": "item3", "relation": "has_colour"}
+ANSWERED = QUESTION | {"include_known": True}
+"""The shop is complete, so most questions have no new answer."""
 
 
 @pytest.fixture(scope="module")
@@ -80,17 +82,18 @@ def wait_for(condition):
 def test_the_routes_answer_as_the_predictor_does(api, direct, tmp_path):
     for request in (
         QUESTION | {"explain": True, "include_known": True, "top_k": 3},
-        {"relation": "is a", "tail": "lamp", "kind": "item", "exclude": ["Model 1"]},
+        {"relation": "is a", "tail": "lamp", "kind": "item", "exclude": ["Model 8"], "include_known": True},
         {"head": "?", "tail": "red"},
         QUESTION | {"candidates": ["red", "blue"]},
     ):
         assert_same(api("predict", **request)["answers"], direct.predict(**request))
     assert_same([api("explain", **QUESTION, tail="red")], direct.predict(**QUESTION, tail="red", explain=True))
-    assert_same(api("missing_facts", relation="is_a", top_k=5)["answers"], direct.missing_facts("is_a", top_k=5))
     heads = [f"item{i}" for i in range(20)]
-    lists = api("predict_many", queries=[{"head": head, "relation": "is_a"} for head in heads])["answers"]
+    lists = api("predict_many", queries=[{"head": head, "relation": "is_a"} for head in heads], include_known=True)[
+        "answers"
+    ]
     for head, answers in zip(heads, lists, strict=True):
-        assert_same(answers, direct.predict(head, "is_a"))
+        assert_same(answers, direct.predict(head, "is_a", include_known=True))
     assert_same(api("search", text="red lamp")["matches"], direct.search("red lamp"))
     blue = helpers.write_picture(tmp_path / "blue.png", "blue")
     matches = api("search", pictures=[in_base64(blue.read_bytes())], top_k=3)["matches"]
@@ -103,7 +106,18 @@ def test_the_routes_answer_as_the_predictor_does(api, direct, tmp_path):
     )
 
 
-def test_an_entity_has_its_facts_suggestions_and_picture(api, direct):
+def test_a_new_entity_has_suggestions_and_fills_the_list_of_missing_facts(copy):
+    new = {"new": mkge_jax.Entity("Newcomer", "sturdy red lamp", kind="item")}
+    mkge_jax.save(larger := mkge_jax.add_entities(live_server.load(copy), new), copy)
+    with live_server.serving(copy) as api:
+        missing = api("missing_facts", relation="is_a", top_k=5)["answers"]
+        assert_same(missing, mkge_jax.missing_facts(larger, "is_a", top_k=5))
+        answers = api("suggestions", entity="Newcomer", top_k=4, min_confidence=0)["answers"]
+    assert len(answers) == 4 and all("new" in (a["head"], a["tail"]) and a["reasons"] for a in answers)
+    assert [a["confidence"] for a in answers] == pytest.approx(sorted(a["confidence"] for a in answers)[::-1], abs=1e-3)
+
+
+def test_an_entity_has_its_facts_and_picture(api, direct):
     facts = helpers.labelled(direct.model.graph)
     for label in ["lamp", *AWKWARD]:
         about = api(f"entity?{urlencode({'entity': label})}")
@@ -119,11 +133,6 @@ def test_an_entity_has_its_facts_suggestions_and_picture(api, direct):
     about = api("entity?entity=model+3")
     assert (about["entity"], about["kind"], about["numbers"]) == ("item3", "item", {"price": 3.5})
     assert [named["name"] for named in api("names?text=DEL+3&top_k=2")] == ["Model 3", "Model 30"]
-    answers = api("suggestions", entity="Model 3", top_k=4)["answers"]
-    assert len(answers) == 4 and all(
-        "item3" in (a["head"], a["tail"]) and a["reasons"] and not a["known"] for a in answers
-    )
-    assert [a["confidence"] for a in answers] == pytest.approx(sorted(a["confidence"] for a in answers)[::-1], abs=1e-3)
     shown = Image.open(io.BytesIO(api.send("/api/picture?entity=item1")[1]))
     assert shown.size == (128, 85) and shown.getpixel((5, 5)) == pytest.approx((0, 128, 0), abs=3)
     assert api.send("/api/picture?entity=lamp")[0].status == 204
@@ -219,9 +228,9 @@ def test_waiting_questions_share_a_batch_and_a_faulty_one_fails_alone(api, direc
         return predict_many(queries, **limits)
 
     monkeypatch.setattr(own, "predict_many", slowly)
-    requests = [{"head": f"item{i}", "relation": "is_a", "top_k": 2 + i % 2} for i in range(12)]
+    requests = [{"head": f"item{i}", "relation": "is_a", "top_k": 2 + i % 2, "include_known": True} for i in range(12)]
     with ThreadPoolExecutor(13) as pool:
-        faulty = pool.submit(api, "predict", 400, head="nobody", relation="is_a", top_k=2)
+        faulty = pool.submit(api, "predict", 400, head="nobody", relation="is_a", top_k=2, include_known=True)
         responses = list(pool.map(lambda request: api("predict", **request), requests))
     assert "nobody" in faulty.result()["detail"] and sum(sizes) == 12 and max(sizes) > 1
     for request, response in zip(requests, responses, strict=True):
@@ -281,7 +290,7 @@ def test_slow_requests_hold_up_no_quick_one_and_their_queue_is_bounded(api, monk
         slow = [pool.submit(api.send, "/api/missing_facts", '{"relation": "is_a"}') for _ in range(17)]
         try:
             wait_for(lambda: any(request.done() for request in slow))
-            assert api("predict", **QUESTION)["answers"] and api("search", text="red")["matches"]
+            assert api("predict", **ANSWERED)["answers"] and api("search", text="red")["matches"]
             assert sum(request.done() for request in slow) == 1
         finally:
             release.set()
@@ -348,7 +357,7 @@ def test_a_newer_model_is_picked_up_under_load_and_a_damaged_one_is_not(copy, mo
 
     def keep_asking():
         while not done.wait(0.01):
-            assert api("predict", **QUESTION)["answers"]
+            assert api("predict", **ANSWERED)["answers"]
 
     with live_server.serving(copy) as api, ThreadPoolExecutor(2) as pool:
         clients = [pool.submit(keep_asking) for _ in range(2)]

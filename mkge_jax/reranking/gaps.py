@@ -23,11 +23,15 @@ _AT_A_QUOTA, _STRAY_SHARE = 20, 0.01
 
 
 class _OfRole(NamedTuple):
-    """Expected numbers of missing answers: by number of stated ones, by group of `Affinities`, and by sort."""
+    """Expected numbers of missing answers: by number of stated ones, by group of `Affinities`, and by sort.
+
+    `usual` is a holder's mean number of answers.
+    """
 
     by_count: np.ndarray
     by_group: np.ndarray
     by_sort: np.ndarray
+    usual: float
     quota: float
     closed_groups: np.ndarray
 
@@ -89,7 +93,7 @@ class Gaps:
         by_sort = self._sorts.expected(holder, sizes, odds) if self._has_new else np.zeros(0)
         quota = is_quota.argmax() if is_quota.any() else np.inf
         is_full = (members < affinities.linked) & (quota == 1)
-        return _OfRole(by_count, by_group, by_sort, quota, is_full | affinities.of(role).is_impossible)
+        return _OfRole(by_count, by_group, by_sort, usual, quota, is_full | affinities.of(role).is_impossible)
 
     def _implied(self, role: int) -> np.ndarray:
         """`[roles]`: of the pairs that each other role links and this one does not, the share that it should.
@@ -115,8 +119,12 @@ class Gaps:
         index, result = self._index, np.empty(entities.shape, np.float32)
         counts = index.facts.answers(entities, roles[:, None]).count
         for rows in triples.groups(roles):
-            of_role, count, own = self._of(int(roles[rows[0]])), counts[rows], entities[rows]
+            role, count, own = int(roles[rows[0]]), counts[rows], entities[rows]
+            of_role = self._of(role)
             values = np.where(count > 0, of_role.by_count[count], of_role.by_group[index.affinities.group[own]])
+            if self._asked_about is not None:  # It lacks all that entities with its traits have.
+                lacks = index.affinities.of(role).share[index.affinities.group[self._asked_about]] * of_role.usual
+                values[(own == self._asked_about) & (count == 0)] = lacks
             if (is_new := index.is_new[own]).any():
                 values[is_new] = of_role.by_sort[self._sorts.of_entity[own[is_new]]]
             result[rows] = values
