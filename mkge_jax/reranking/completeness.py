@@ -56,13 +56,30 @@ class Completeness(NamedTuple):
 def estimate(facts: Facts, affinities: Affinities, judged_roles: np.ndarray) -> Completeness:
     """`judged_roles` has each relation's role with the fewer answers, whose blanks may be gaps."""
     role, is_kind, counts = affinities.answers_by_trait(4)
-    by_trait = _best_witnesses(role, counts, facts.holders)
-    # A rule's case is like an entity that should have one answer.
+    by_trait, by_kind = _best_witnesses(role, counts, facts.holders), np.zeros((facts.roles, 5))
+    is_kind &= _has_few_blanks(counts)
+    np.add.at(by_kind, role[is_kind], counts[is_kind])
     by_rule = _best_witnesses(*_rule_counts(facts), facts.counts)
-    witnesses = np.concatenate([by_trait, by_rule])
-    relations = np.arange(facts.relations)
+
+    # A rule with no exceptions was applied by a program, and a missing fact lacks both its forms. That tells nothing.
+    entities = np.where(by_kind.any(1), by_kind.sum(1), np.count_nonzero(facts.degree))
+    is_copied = (by_rule[:, 0] < _STRAY_SHARE * by_rule[:, 1]) & (facts.holders < _NEARLY_ALL * entities)
+    rate, basis = _rates(by_trait, by_rule, is_copied[judged_roles])
+
+    # Blanks often come together, which the best witness hides. So where the user has named kinds, those speak.
+    counts = np.where(by_kind.any(1, keepdims=True), by_kind, by_trait)[judged_roles]
+    by_chance = emptied(counts, (rate / (1 - rate))[:, None])[:, 0].clip(0)
+    excess, further = counts[:, 0] - by_chance, np.zeros(facts.roles, np.float32)
+    has_gaps = _has_few_blanks(counts) & (excess >= 1 + np.sqrt(by_chance))
+    further[judged_roles] = has_gaps * excess * (facts.counts / np.maximum(facts.holders, 1))[judged_roles]
+    return Completeness(rate.astype(np.float32), further, np.where(has_gaps, _BLANKS, basis).astype(np.int8))
+
+
+def _rates(by_trait: np.ndarray, by_rule: np.ndarray, is_copied: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each relation's rate and basis, from the best of its four witnesses: a trait and a rule at either end."""
+    witnesses, relations = np.concatenate([by_trait, by_rule]), len(is_copied)
     best = _rate(witnesses, _upper(witnesses[:, 0])).reshape(4, -1).argmin(0)
-    witness = witnesses[best * facts.relations + relations]
+    witness = witnesses[best * relations + np.arange(relations)]
     own, bound = _rate(witness, witness[:, 0]), _rate(witness, _upper(witness[:, 0]))
 
     is_precise = (bound - own < _PRECISION) & (bound < _RATES[-1])
@@ -70,24 +87,9 @@ def estimate(facts: Facts, affinities: Affinities, judged_roles: np.ndarray) -> 
     if is_precise.any():  # An entity with many answers is seldom emptied, so it tells little.
         low = np.quantile(own[is_precise], _LOW_QUANTILE, weights=witness[is_precise, 1], method="inverted_cdf")
         level, fallback = min(float(low), _MOST_BORROWED), _BORROWED
-    by_kind, further = np.zeros_like(by_trait), np.zeros(facts.roles, np.float32)
-    is_kind &= _has_few_blanks(counts)
-    np.add.at(by_kind, role[is_kind], counts[is_kind])
-    # A rule with no exceptions was applied by a program, and a missing fact lacks both its forms. That tells nothing.
-    entities = np.where(by_kind.any(1), by_kind.sum(1), np.count_nonzero(facts.degree))
-    is_copied = (by_rule[:, 0] < _STRAY_SHARE * by_rule[:, 1]) & (facts.holders < _NEARLY_ALL * entities)
-    is_copied = is_copied[judged_roles]
     is_believed = is_precise & (own <= level + _PRECISION) & ~is_copied
-    rate = np.where(is_believed, own, np.minimum(max(level, _LEAST_BORROWED), np.where(is_copied, 1, bound)))
-
-    # Blanks often come together, which the best witness hides. So where the user has named kinds, those speak.
-    counts = np.where(by_kind.any(1, keepdims=True), by_kind, by_trait)[judged_roles]
-    by_chance = emptied(counts, (rate / (1 - rate))[:, None])[:, 0].clip(0)
-    excess = counts[:, 0] - by_chance
-    has_gaps = _has_few_blanks(counts) & (excess >= 1 + np.sqrt(by_chance))
-    further[judged_roles] = has_gaps * excess * (facts.counts / np.maximum(facts.holders, 1))[judged_roles]
-    basis = np.where(has_gaps, _BLANKS, np.where(is_believed, np.where(best < 2, _BLANKS, _RULE), fallback))
-    return Completeness(rate.astype(np.float32), further, basis.astype(np.int8))
+    borrowed = np.minimum(max(level, _LEAST_BORROWED), np.where(is_copied, 1, bound))
+    return np.where(is_believed, own, borrowed), np.where(is_believed, np.where(best < 2, _BLANKS, _RULE), fallback)
 
 
 def _has_few_blanks(counts: np.ndarray) -> np.ndarray:
@@ -131,7 +133,10 @@ def emptied(histogram: np.ndarray, odds: Any) -> np.ndarray:
 
 
 def _rule_counts(facts: Facts) -> tuple[np.ndarray, np.ndarray]:
-    """For each two roles that link the same pairs: the first, and the other's links without it and with it."""
+    """For each two roles that link the same pairs: the first, and the other's links without it and with it.
+
+    So a link is like an entity that should have one answer.
+    """
     columns = facts.anchor.repeat(facts.sizes), facts.answer, facts.role.repeat(facts.sizes)
     anchor, answer, role = triples.sorted_columns(columns, (facts.entities, facts.entities, facts.roles))
     first = triples.run_starts(anchor, answer)

@@ -203,7 +203,7 @@ class Pairs:
     @once
     def predictions(self) -> dict[tuple[str, str], np.ndarray]:
         """Those of each modality's ridge classifier, by (modality, the end whose vector it reads)."""
-        found, is_new = {}, self.index.is_new
+        found, is_new = dict[tuple[str, str], np.ndarray](), self.index.is_new
         for name, classifier in self.index.classifiers.items():
             of_anchor, of_candidate = classifier.of_anchors(self.shortlist), classifier.of_candidates(self.shortlist)
             has_it = self.index.tables.has[name]

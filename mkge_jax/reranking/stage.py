@@ -21,8 +21,8 @@ class Mined(NamedTuple):
     Attributes:
         bases: by space: `FUSED`, and each modality that has a likeness.
         ridges: by modality with a likeness.
-        unconfirmed: for each one-step rule, 0 if validation has an example of it. Otherwise the networks may not
-            overrule it where it is likely, and this is the share of its confidence that its suggestions keep.
+        unconfirmed: for each one-step rule, 0 if validation has an example of it or is not used. Otherwise the networks
+            may not overrule it where it is likely, and this is the share of its confidence that its suggestions keep.
     """
 
     paths: PathRules

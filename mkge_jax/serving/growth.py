@@ -21,6 +21,7 @@ from mkge_jax.progress import log, some
 from mkge_jax.rules import links
 from mkge_jax.serving import reviewing
 from mkge_jax.settings import STRUCTURE
+from mkge_jax.stage_settings import DEFAULT
 
 ByModality = Mapping[str, Inputs]
 _RETRAIN_SHARE = 0.1
@@ -313,7 +314,7 @@ def _with_rules(model: Model, before: Model, mines_again: bool) -> Model:
         return model.with_completeness() if model.missing_shares else model
     model = stages.remined(model)
     if model.calibration is None:  # A model of an earlier format.
-        return stages.completed(model)
+        return stages.completed(dataclasses.replace(model, stage_settings=DEFAULT))
     facts = Facts(stages.fitting_triples(model.graph), len(model.entities), len(model.relations))
     reranker = model.reranker and model.reranker.for_relations(facts.relations)
     model = dataclasses.replace(model, reranker=reranker, calibration=model.calibration.for_relations(facts))
