@@ -69,7 +69,7 @@ def test_the_readme_and_the_python_page(tmp_path, monkeypatch, mkge):
     assert "confidence" in mkge(*shlex.split(out.splitlines()[-1])[3:]).out
     assert "hound" in mkge(*beagle).out
     mkge(*default_model, "--epochs=2")
-    assert " are linked by " in mkge(*explained).out
+    assert re.search(r"^helm .* _part_of .*\n    \S", mkge(*explained).out, re.MULTILINE)
     assert "dog, domestic dog" in mkge(*pug).out
     for page in ("README.md", "docs/python.md"):
         exec(compile("\n".join(blocks(page, "python")), page, "exec"), {})

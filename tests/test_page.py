@@ -267,7 +267,8 @@ def test_duplicates_are_worked_out_once_and_reviewed(page, api, monkeypatch):
     monkeypatch.setattr(api.source.edition, "duplicates", Findings(find))
     page.open(f"{api.address}/#duplicates")
     page.wait(lambda: "Working this out" in page.value("document.body.textContent"))
-    assert api("duplicates")["rows"] is None and api("predict", head="item3", relation="is_a")["answers"]
+    assert api("duplicates")["rows"] is None
+    assert api("predict", head="item3", relation="is_a", include_known=True)["answers"]
     release.set()
     assert page.texts(".reasons li") == ["They look <b>alike</b>."] * 3 and page.fits()
     page.press("jyrn")
