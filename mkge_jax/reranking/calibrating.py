@@ -36,13 +36,20 @@ def with_completeness(
     return calibration._replace(completeness=completeness.estimate(facts, Affinities(facts, kinds, settings), roles))
 
 
+def missing_count(calibration: Calibration, facts: Facts, kinds: Sequence[str], settings: StageSettings) -> float:
+    """About how many true facts a graph has lost by chance."""
+    estimated = with_completeness(calibration, facts, kinds, settings, None).completeness
+    assert estimated
+    return float(facts.counts[: facts.relations] @ (estimated.rate / (1 - estimated.rate)))
+
+
 def rescaled(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker, unlabelled: float) -> Calibration:
     """For a fine-tuned ranker: the logits get the slope and the shift that suit a graph's own hidden triples best.
 
     A relation that those all but lack says nothing, and nor do new entities, since a split may treat both apart.
 
     Args:
-        unlabelled: for each hidden triple, how many more are in test, and so look false.
+        unlabelled: for each hidden triple, how many more are in test or missing, and so look false.
     """
     facts, hidden, (names, curve) = held_out.index.facts, held_out.hidden, calibration.estimator
     if len(hidden) < _LEAST_HIDDEN:

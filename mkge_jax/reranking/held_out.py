@@ -47,13 +47,13 @@ class HeldOutSet(NamedTuple):
         return Gaps(self.index, Completeness.given(count / (count + len(facts.triples)), facts.relations))
 
     def tested_entities(self) -> np.ndarray:
-        """`bool[entities]`: those that count as wrong answers where no hidden triple has them.
+        """`bool[entities]`: those that count as wrong answers where no known triple has them.
 
         A split with few new entities says nothing about the new entities that it lacks. Nor does one that was made
         for its own new entities: any others lack all their facts too, and would be punished for the true ones.
         """
         has_all = self.has_many_newcomers and not self.has_only_newcomers
-        return ~self.index.is_new | triples.occurring(self.hidden, self.known.entities) | has_all
+        return ~self.index.is_new | (self.known.degree > 0) | has_all
 
 
 def fold_of(facts: np.ndarray) -> np.ndarray:

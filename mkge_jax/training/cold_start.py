@@ -22,20 +22,24 @@ from mkge_jax.settings import STRUCTURE
 from mkge_jax.training import refit
 
 _SHARE, _MOST_PER_MODALITY, _MAX_DEGREE, _LEAST_ENTITIES = 0.12, 250, 30, 100
-_MOST_TRIPLES = 2000
+_MOST_TRIPLES, _MOST_ORDINARY = 2000, 1000
 _REMEMBERING_DEGREE = 40
 """An entity with more triples than this keeps little of any one in its vector."""
 _RIDGE, _REGRESSED = 0.3, 20_000
 
 
-def simulated(model: Model, index: Index) -> HeldOutSet | None:
-    """That index, with the training triples of those entities to find. None if no modality could place a new entity."""
+def simulated(model: Model, index: Index) -> list[HeldOutSet]:
+    """That index with those entities' training triples to find, and again with valid triples to find.
+
+    In the second the new entities are wrong answers. Without it, one would be right whenever it is listed. There are
+    no sets if no modality could place a new entity.
+    """
     graph, degree, rng = model.graph, index.facts.degree, np.random.default_rng(0)
     is_new, keeps = _chosen(model, degree, rng)
     ends_gone = is_new[graph.train[:, ::2]].sum(1)
     hidden = rng.permutation(graph.train[ends_gone == 1])[:_MOST_TRIPLES]
     if not len(hidden) or not index.mined:
-        return None
+        return []
     train, gone = graph.train[ends_gone == 0], graph.train[ends_gone > 0]
     trained, is_changed = triples.occurring(train, len(degree)), triples.occurring(gone, len(degree))
     forgets = is_changed & (degree <= _REMEMBERING_DEGREE)
@@ -54,7 +58,9 @@ def simulated(model: Model, index: Index) -> HeldOutSet | None:
     stated = model.stated(train, model.text_links[~has_no_text[model.text_links[:, ::2]].any(1)])
     mined = index.mined._replace(ridges=ridge.of_modalities(model.likenesses, trained, index.settings))
     without = indexes.patched(index, changed, part.select(entities.searchsorted(changed)).for_index, stated, mined)
-    return HeldOutSet.of(without, hidden, np.concatenate([gone, graph.valid]))
+    others = np.concatenate([gone, graph.valid])
+    ordinary = rng.permutation(graph.valid[~without.is_new[graph.valid[:, ::2]].any(1)])[:_MOST_ORDINARY]
+    return [HeldOutSet.of(without, own, others) for own in (hidden, ordinary) if len(own)]
 
 
 def _chosen(model: Model, degree: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, dict[str, np.ndarray]]:

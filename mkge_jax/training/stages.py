@@ -113,9 +113,12 @@ def completed(model: Model, ready: PathRules | None = None, mesh: Mesh | None = 
         if not reranker:
             calibration = calibrating.refitted(calibration, sets[0], unlabelled)
         else:
-            if not sets[0].has_many_newcomers and (simulated := cold_start.simulated(model, index)):
-                sets.append(simulated)
+            if not sets[0].has_many_newcomers:
+                sets += cold_start.simulated(model, index)
             reranker = fine_tuning.tuned(reranker, sets, config.seed)
+            # What the data lacks looks false too, and here that includes test.
+            lacking = calibrating.missing_count(calibration, facts, graph.kinds, model.stage_settings)
+            unlabelled = max(unlabelled, lacking / len(graph.valid))
             calibration = calibrating.rescaled(calibration, sets[0], reranker, unlabelled)
     return with_catch_up(dataclasses.replace(model, reranker=reranker, calibration=calibration).with_completeness())
 
