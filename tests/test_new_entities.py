@@ -44,7 +44,7 @@ def test_the_ridge_classifier_is_the_regression_that_it_stands_for():
 
 @pytest.mark.slow
 def test_a_simulated_cold_start_keeps_no_trace_of_the_hidden_triples_in_structure_vectors(model):
-    index, hidden, *_ = cold_start.simulated(model, model.train_only_index)
+    (index, hidden, _), _ = cold_start.simulated(model, model.train_only_index)
     everyone = np.arange(len(model.entities))
     degree = np.bincount(model.graph.train[:, ::2].ravel())
     ends = np.unique(hidden[:, ::2])
@@ -58,8 +58,16 @@ def test_a_simulated_cold_start_keeps_no_trace_of_the_hidden_triples_in_structur
     other = dataclasses.replace(model, own_views={**model.own_views, "structure": marked})
     assert len(neighbours) > 20
     np.testing.assert_allclose(
-        cold_start.simulated(other, other.train_only_index).index.tables.views["fused"][everyone], fused, atol=1e-5
+        cold_start.simulated(other, other.train_only_index)[0].index.tables.views["fused"][everyone], fused, atol=1e-5
     )
+
+
+@pytest.mark.slow
+def test_a_simulated_cold_start_has_its_new_entities_as_wrong_answers_too(model):
+    of_new, ordinary = cold_start.simulated(model, model.train_only_index)
+    is_simulated = of_new.index.is_new & model.graph.trained
+    assert is_simulated.any() and not is_simulated[ordinary.hidden[:, ::2]].any()
+    assert ordinary.tested_entities()[is_simulated].all()
 
 
 @pytest.mark.slow
