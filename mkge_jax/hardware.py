@@ -1,15 +1,59 @@
 """What the devices in use are good at."""
 
+import enum
 import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import jax
 
 Tree = TypeVar("Tree")
 
 _AMPERE = 8.0
+_TINY_GRAPH, _LARGE_GRAPH = 256, 100_000
+_WIDEST_VECTORS = ("xla_cpu_prefer_vector_width", 512)
 _CPU_FEATURES = {"avx512_bf16", "amx_bf16"}
+
+
+class Effort(enum.Enum):
+    """How hard XLA works on a program for a CPU, where compiling is most of a small graph's run.
+
+    Matrix products come from a library, and are as fast under any. `MODEST` takes a third less time to compile and
+    vectorises fewer loops. `LEAST` takes two thirds less and vectorises none.
+    """
+
+    FULL = ()
+    MODEST = (("xla_cpu_use_fusion_emitters", False),)
+    LEAST = (*MODEST, ("xla_backend_optimization_level", 0))
+
+    @classmethod
+    def for_graph(cls, entities: int) -> "Effort":
+        """For the programs that encode, rank and answer."""
+        return cls.LEAST if entities <= _TINY_GRAPH else cls.MODEST if entities <= _LARGE_GRAPH else cls.FULL
+
+
+def jit(function: Callable[..., Any], effort: Effort, platform: str | None = None, **arguments: Any) -> Any:
+    """`jax.jit` with the options that suit a platform, by default this process's. No other program may call it."""
+    is_cpu = (jax.default_backend() if platform is None else platform) == "cpu"
+    options = dict(filter(_is_known, (_WIDEST_VECTORS, *effort.value))) if is_cpu else {}
+    return jax.jit(function, compiler_options=options or None, **arguments)
+
+
+@functools.cache
+def _is_known(option: tuple[str, Any]) -> bool:
+    """XLA's options come and go between its releases."""
+    try:
+        jax.jit(lambda: None).lower().compile(dict([option]))
+    except jax.errors.JaxRuntimeError:
+        return False
+    return True
+
+
+@functools.cache
+def compiled(function: Callable[..., Any], effort: Effort, **arguments: Any) -> Any:
+    """`jit` for a module's function, once for each effort. A decorator would start the back end on import."""
+    return jit(function, effort, **arguments)
 
 
 def written_out(tree: Tree) -> Tree:

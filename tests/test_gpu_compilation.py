@@ -196,12 +196,14 @@ def test_answering_among_five_million_entities_returns_a_few_kilobytes_for_each_
         roles=batch.roles,
         answers={name: whole((size, DEFAULT.peers, width)) for name in spaces},
         candidates=whole((size, places), np.int32),
-        holders=whole((size, places, DEFAULT.peers), np.int32),
     )
-    describing = gpus.compiled(comparisons.program(scorer, blocks, DEFAULT.vote_sharpness), rows, relations, compared)
+    by_holder = whole((size * places * DEFAULT.peers,), np.int32)
+    holders = comparisons.Holders(by_holder, by_holder, whole((size * places + 1,), np.int32))
+    comparing = comparisons.program(scorer, blocks, DEFAULT.vote_sharpness)
+    describing = gpus.compiled(comparing, rows, relations, compared, holders)
     weights = mkge_jax.load(helpers.ROOT / "tests/format2").reranker.networks
     lists, shares = lists_on(mesh, size, weights, np.float32), whole((len(weights["centre"]), size))
-    reranking = gpus.compiled(network.logits, gpus.placed(weights, mesh), lists, shares)
+    reranking = gpus.compiled(jax.jit(network.logits), gpus.placed(weights, mesh), lists, shares)
 
     programs = retrieving, describing, reranking
     assert leaving(retrieving, size) < 900 and sum(leaving(program, size) for program in programs) < 11_000
@@ -223,7 +225,8 @@ def test_fitting_the_reranker(card):
     fitted = gpus.placed((one, jax.eval_shape(fine_tuning._optimizer(DEFAULT).init, one), one), mesh)
     examples = network.Examples(*[lists.relation] * 2, lists.listed, gpus.array(mesh, (40_000,)), lists.relation)
     batches, steps = gpus.array(mesh, (100, 32), np.int32), gpus.array(mesh, (), np.int32)
-    program = gpus.compiled(fine_tuning._round, DEFAULT, fitted, fitted[0], (lists, examples), batches, steps, batches)
+    one_round = jax.jit(fine_tuning._round, static_argnums=0, donate_argnums=1)
+    program = gpus.compiled(one_round, DEFAULT, fitted, fitted[0], (lists, examples), batches, steps, batches)
     assert temporary(program) < 256
 
 

@@ -8,8 +8,10 @@ from typing import Any, Literal
 import jax
 import jax.numpy as jnp
 
+from mkge_jax import hardware
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.errors import UserError, require
+from mkge_jax.hardware import Effort
 from mkge_jax.rules.evidence import Evidence, Tables
 
 Side = Literal["head", "tail"]
@@ -179,10 +181,10 @@ def relation_scores(params: Params, head: Any, tail: Any) -> jax.Array:
     """`[pairs, relations]`: `score_fn` of each pair under every relation. Tables on the host stay there."""
     vectors, rules = params.apart()
     ends = params.rows(head), params.rows(tail)
-    return _relation_scores(dataclasses.replace(vectors, views={}), rules, ends, (head, tail))
+    program = hardware.compiled(_relation_scores, Effort.for_graph(params.entity_count))
+    return program(dataclasses.replace(vectors, views={}), rules, ends, (head, tail))
 
 
-@jax.jit
 def _relation_scores(
     params: Params, rules: Tables | None, ends: tuple[Views, Views], ids: tuple[jax.Array, jax.Array]
 ) -> jax.Array:

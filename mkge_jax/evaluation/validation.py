@@ -12,7 +12,7 @@ from mkge_jax.model.trained import MIXED_VIEWS, Model
 from mkge_jax.retrieval import ranking
 from mkge_jax.rules.evidence import Evidence
 
-MAX_TRIPLES = 2500
+MAX_TRIPLES = 1500
 """Triples that choices are made on. Larger splits are sampled."""
 _HUB, _TRIPLES_PER_HUB = 2000, 20
 """Ranking a triple takes time for each link of its ends, so an entity with this many is in only so many triples."""

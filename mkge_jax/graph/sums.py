@@ -10,7 +10,7 @@ _VALUES_IN_CACHE = 2**17
 
 
 def by_owner(table: Any, owner: np.ndarray, rows: np.ndarray, weights: np.ndarray, owners: int) -> np.ndarray:
-    """`[parters, width]`: for each owner, the sum of its `weights` times its `rows`. `owner` must be ascending."""
+    """`[owners, width]`: for each owner, the sum of its `weights` times its `rows`. `owner` must be ascending."""
     sizes, no_rows = np.bincount(owner, minlength=owners), table[rows[:0]]
     result = np.empty((owners, no_rows.shape[1]), no_rows.dtype)
     starts = sizes.cumsum() - sizes

@@ -35,7 +35,7 @@ def sorted_columns(columns: Sequence[np.ndarray], sizes: Sequence[int]) -> list[
 
 def bounds(owner: np.ndarray, owners: int) -> np.ndarray:
     """For an ascending array, where each value from 0 to `owners` begins."""
-    return np.append(0, np.bincount(owner, minlength=owners).cumsum())
+    return np.concatenate([[0], np.bincount(owner, minlength=owners).cumsum()])
 
 
 def split(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -67,6 +67,8 @@ def spans(starts: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def groups(labels: np.ndarray) -> list[np.ndarray]:
     """For each value in `labels`, from the lowest, the places that hold it."""
+    if len(labels) == 1:  # One question alone meets this many times.
+        return [np.zeros(1, np.intp)]
     order = labels.argsort(kind="stable")
     bounds = [*run_starts(labels[order]).tolist(), len(order)]
     return [order[start:stop] for start, stop in itertools.pairwise(bounds)]
@@ -213,8 +215,10 @@ def best_of_each(owner: np.ndarray, priority: np.ndarray, most: int) -> np.ndarr
 
 def run_starts(*columns: np.ndarray) -> np.ndarray:
     """Where each run of equal values, or of equal rows of several columns, begins."""
-    is_start = np.ones(len(columns[0]), bool)
-    is_start[1:] = np.any([values[1:] != values[:-1] for values in columns], axis=0)
+    is_start = np.zeros(len(columns[0]), bool)
+    is_start[:1] = True
+    for values in columns:
+        is_start[1:] |= values[1:] != values[:-1]
     return is_start.nonzero()[0]
 
 

@@ -16,7 +16,8 @@ from mkge_jax.reranking.reviews import NO_REVIEWS
 from mkge_jax.reranking.stage import Reranker
 from mkge_jax.stage_settings import StageSettings
 
-_QUERIES, _LEAST_HIDDEN, _FAIR_SHARE, _WORTH_FITTING = 1500, 100, 0.4, -3.5
+_RESCALING_QUERIES, _REFITTING_QUERIES, _MEASURING_QUERIES = 750, 2000, 2000
+_LEAST_HIDDEN, _FAIR_SHARE, _WORTH_FITTING = 100, 0.4, -3.5
 _SLOPES, _SHIFTS = np.linspace(0.7, 1.4, 15), np.linspace(-1.5, 1.5, 31)
 _SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.4
 
@@ -54,7 +55,8 @@ def rescaled(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker,
     facts, hidden, (names, curve) = held_out.index.facts, held_out.hidden, calibration.estimator
     if len(hidden) < _LEAST_HIDDEN:
         return calibration
-    inputs, relations, is_fact, weight = _drawn(calibration, held_out, reranker, held_out.gaps(unlabelled), _QUERIES)
+    gaps = held_out.gaps(unlabelled)
+    inputs, relations, is_fact, weight = _drawn(calibration, held_out, reranker, gaps, _RESCALING_QUERIES)
     shares = np.bincount(hidden[:, 1], minlength=facts.relations) / np.maximum(facts.counts[: facts.relations], 1)
     rows = (shares > _FAIR_SHARE * len(hidden) / len(facts.triples))[relations] & (inputs[:, -1] == 0)
     logits = curve.logits(inputs, relations)
@@ -74,7 +76,7 @@ def rescaled(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker,
 
 def refitted(calibration: Calibration, held_out: HeldOutSet, unlabelled: float) -> Calibration:
     """For a model without a ranker, whose scores have a scale of their own: the whole curve is fitted further."""
-    inputs, relations, is_fact, weight = _drawn(calibration, held_out, None, held_out.gaps(), 2 * _QUERIES)
+    inputs, relations, is_fact, weight = _drawn(calibration, held_out, None, held_out.gaps(), _REFITTING_QUERIES)
     if not is_fact.any():
         return calibration
     names, curve = calibration.estimator
@@ -88,7 +90,7 @@ def _drawn(
     def inputs(verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
         return verdict.inputs(calibration.estimator.features, query, place)
 
-    return suggestions.draw(held_out, reranker, calibration.directions, gaps, inputs, True, queries)
+    return suggestions.draw(held_out, reranker, calibration.directions, gaps, inputs, queries, was_fitted_on=True)
 
 
 def table(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None) -> dict:
@@ -109,7 +111,7 @@ def table(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | N
         return chance * (1 - of_others) / (1 - chance * of_others)
 
     confidence, _, is_fact, weight = suggestions.draw(
-        held_out, reranker, calibration.directions, held_out.gaps(), measure
+        held_out, reranker, calibration.directions, held_out.gaps(), measure, _MEASURING_QUERIES
     )
     for level in (0.5, 0.8, 0.9):
         count, right = float(weight[confidence >= level].sum()), float(weight[(confidence >= level) & is_fact].sum())

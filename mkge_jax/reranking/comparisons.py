@@ -5,7 +5,7 @@ Each device compares the candidates whose rows it holds. No row of a table moves
 
 import dataclasses
 import functools
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -15,7 +15,7 @@ import numpy as np
 from mkge_jax import sharding
 from mkge_jax.embedding.fusion import FUSED
 from mkge_jax.embedding.scorer import Scorer, Views
-from mkge_jax.graph import triples
+from mkge_jax.graph import aligned, triples
 from mkge_jax.graph.facts import Facts
 from mkge_jax.reranking.index import Index
 from mkge_jax.reranking.shortlist import Shortlist
@@ -24,8 +24,9 @@ from mkge_jax.retrieval.tables import Blocks
 
 _QUERIES_IN_CACHE = 4
 """On a CPU, the candidates' rows are fetched for so many queries at a time."""
-_ROWS_PER_HOLDER = 12
-"""A matrix product gets through so many rows in the time that it takes to fetch one."""
+_HOLDERS_IN_CACHE = 512
+_ROWS_PER_HOLDER = 4
+"""For each place that a holder might take, a matrix product with so many rows is quicker than fetching them."""
 
 
 class Rows(NamedTuple):
@@ -37,26 +38,42 @@ class Rows(NamedTuple):
     neighbour_means: Mapping[str, Any]
 
 
-class Peers(NamedTuple):
-    """Entities to compare with, padded with −1.
+class Holders(NamedTuple):
+    """For each query and candidate, a few anchors that already have the candidate as an answer in this role.
+
+    Most candidates have few or none, so they stand end to end, and padding follows.
 
     Attributes:
-        holders: `[queries, candidates, peers]`: anchors that already have the candidate as an answer in this role.
-        answers: `[queries, peers]`: the anchor's known answers.
+        entity: each holder, or −1 for the query's own anchor; `query` likewise.
+        bounds: `[queries · candidates + 1]`: where each candidate's holders begin.
     """
 
-    holders: np.ndarray
-    answers: np.ndarray
+    entity: Any
+    query: Any
+    bounds: Any
+
+    @classmethod
+    def of(cls, shortlist: Shortlist, facts: Facts, most: int, size: int) -> "Holders":
+        """For a batch that is padded to this size."""
+        (anchors, roles), places = shortlist.queries, shortlist.candidates.shape[1]
+        cell, _, holder = facts.answers(shortlist.candidates, facts.opposite(roles)[:, None]).spread(most)
+        query = cell // places
+        entity, query = np.where(holder == anchors[query], -1, holder), query.astype(np.int32)
+        padded = (sharding.pad_rows(array, size * places * most) for array in (entity, query))
+        return cls(*padded, triples.bounds(cell, size * places).astype(np.int32))
 
 
 class Compared(NamedTuple):
-    """Queries as the devices get them. `answers` is by space `[queries, peers, width]`, with zeros for padding."""
+    """Queries as the devices get them.
+
+    Attributes:
+        answers: by space, `[queries, peers, width]`: a few of the anchor's known answers, and zeros for padding.
+    """
 
     anchors: Rows
     roles: Any
     answers: Mapping[str, Any]
     candidates: Any
-    holders: Any
 
 
 @jax.tree_util.register_dataclass
@@ -68,66 +85,52 @@ class _Named:
     values: jax.Array
 
 
-def peers(shortlist: Shortlist, facts: Facts, most: int) -> Peers:
-    """Of many, an evenly spread few. The anchor is no peer of its own."""
-    anchors, roles = shortlist.queries
-
-    def spread(answers: triples.Answers) -> np.ndarray:
-        chosen, (query, place, peer) = np.full((answers.count.size, most), -1, np.int32), answers.spread(most)
-        chosen[query, place] = peer
-        return chosen.reshape(*answers.count.shape, most)
-
-    holders = spread(facts.answers(shortlist.candidates, facts.opposite(roles)[:, None]))
-    return Peers(np.where(holders == anchors[:, None, None], -1, holders), spread(facts.answers(anchors, roles)))
-
-
 def compare(index: Index, shortlist: Shortlist) -> dict[tuple[str, str], np.ndarray]:
     """`[queries, places]` measures by (group, name). The group is `vectors` or a space."""
-    count, blocks = len(shortlist.candidates), index.blocks
-    pad = functools.partial(scan.padded, size=blocks.size_for(count))
-    anchors, roles = map(pad, shortlist.queries)
-    holders, answers = map(pad, peers(shortlist, index.facts, index.settings.peers))
+    count, blocks, most = len(shortlist.candidates), index.blocks, index.settings.peers
+    size = blocks.size_for(count)
+    anchors, roles, candidates = (scan.padded(ids, size) for ids in (*shortlist.queries, shortlist.candidates))
     of_anchors = Rows(index.tables.views, index.tables.content, index.tables.directions, index.neighbour_means)
     of_candidates = of_anchors._replace(spaces={name: index.candidate_table(name) for name in of_anchors.spaces})
-    batch = Compared(
-        anchors=jax.tree.map(lambda table: table[anchors], of_anchors),
-        roles=roles,
-        answers={name: table[answers] * (answers >= 0)[..., None] for name, table in of_candidates.spaces.items()},
-        candidates=pad(shortlist.candidates),
-        holders=holders,
-    )
+    query, place, answer = index.facts.answers(*shortlist.queries).spread(most)
+    answers = {name: aligned.zeros((size, most, table.width)) for name, table in of_candidates.spaces.items()}
+    for name, table in of_candidates.spaces.items():
+        answers[name][query, place] = table[answer]
+    batch = Compared(jax.tree.map(lambda table: table[anchors], of_anchors), roles, answers, candidates)
     placed = jax.tree.map(lambda table: table.on_devices, of_candidates)
-    measured = blocks.launched(
-        program(index.params.scorer, blocks, index.settings.vote_sharpness), placed, index.relations, batch
-    )
+    arguments = placed, index.relations, batch, Holders.of(shortlist, index.facts, most, size)
+    measured = blocks.launched(program(index.params.scorer, blocks, index.settings.vote_sharpness), *arguments)
     return dict(zip(measured.names, np.asarray(measured.values)[:, :count], strict=True))
 
 
 def program(scorer: Scorer, blocks: Blocks, sharpness: float) -> Any:
-    """From (the candidates' tables as `Rows`, the relation table, `Compared`) to the measures."""
-    return tables.on_each_device(_compare, blocks.mesh, scorer, sharding.platform(blocks.mesh) == "cpu", sharpness)
+    """From (the candidates' tables as `Rows`, the relation table, `Compared`, `Holders`) to the measures."""
+    is_cpu = sharding.platform(blocks.mesh) == "cpu"
+    return tables.on_each_device(_compare, blocks.mesh, blocks.effort, scorer, is_cpu, sharpness)
 
 
-def _compare(scorer: Scorer, is_cpu: bool, sharpness: float, whole: Rows, relations: Any, batch: Compared) -> _Named:
-    rows, count = tables.row_count(whole.views), len(batch.roles)
-    candidates, holders = (sharding.own_index(ids, rows) for ids in (batch.candidates, batch.holders.swapaxes(1, 2)))
-    batch = batch._replace(candidates=candidates, holders=holders)
-    is_small = rows <= _ROWS_PER_HOLDER * holders[0].size
-    of_query = functools.partial(_products, scorer, whole, relations, not is_small)
+def _compare(
+    scorer: Scorer, is_cpu: bool, sharpness: float, whole: Rows, relations: Any, batch: Compared, holders: Holders
+) -> _Named:
+    rows, (count, places) = tables.row_count(whole.views), batch.candidates.shape
+    candidates = sharding.own_index(batch.candidates, rows)
+    of_query = functools.partial(_products, scorer, whole, relations)
     together = min(_QUERIES_IN_CACHE, count) if is_cpu else count
-    measures, to_answers, to_holders = jax.lax.map(of_query, batch, batch_size=together)
-    if is_small:
-        to_holders = {
-            name: _among_all(batch.anchors.spaces[name], table, holders) for name, table in whole.spaces.items()
-        }
+    measures, to_answers = jax.lax.map(of_query, batch._replace(candidates=candidates), batch_size=together)
+    to_holders = _to_holders(batch.anchors.spaces, whole.spaces, holders, rows, is_cpu)
+    first, last = (bounds.reshape(count, 1, places) for bounds in (holders.bounds[:-1], holders.bounds[1:]))
+    peer_places = first + jnp.arange(len(holders.entity) // (count * places))[:, None]
 
     def held(values: jax.Array, ids: jax.Array) -> jax.Array:
-        """A cosine of exactly 0 is that of padding, or of an entity without a vector."""
         return sharding.total(jnp.where((ids >= 0) & (ids < rows), values, 0))
 
     measures = {name: held(values, candidates) for name, values in measures.items()}
     for name in whole.spaces:
-        cosines = {"holders": held(to_holders[name], holders), "answers": held(to_answers[name], candidates[:, None])}
+        # `[queries, peers, candidates]`. A cosine of exactly 0 is that of padding, or of an entity without a vector.
+        cosines = {
+            "holders": jnp.where(peer_places < last, to_holders[name].at[peer_places].get(**sharding.READ), 0),
+            "answers": held(to_answers[name], candidates[:, None]),
+        }
         for peer, values in cosines.items():
             number = jnp.sum(values != 0, 1, dtype=jnp.float32)
             measures[name, f"{peer} max"] = jnp.where(number > 0, jnp.max(values, 1, where=values != 0, initial=-1), 0)
@@ -137,19 +140,30 @@ def _compare(scorer: Scorer, is_cpu: bool, sharpness: float, whole: Rows, relati
     return _Named(tuple(measures), jnp.stack([*measures.values()]))
 
 
-def _among_all(anchors: jax.Array, table: Any, holders: jax.Array) -> jax.Array:
-    """The cosines with the holders, picked from those with every entity. A flat gather is the fastest on a CPU."""
-    rows = tables.row_count(table)
-    every = tables.take(table, jnp.arange(rows)) if tables.is_patched(table) else table
-    cosines = jnp.einsum("qd,ed->qe", anchors, every, precision="highest")
-    cells = holders.clip(0, rows - 1).reshape(len(holders), -1) + jnp.arange(len(holders))[:, None] * rows
-    return jnp.take(cosines.ravel(), cells.ravel(), mode="clip").reshape(holders.shape)
+def _to_holders(anchors: Views, spaces: Mapping[str, Any], holders: Holders, rows: int, is_cpu: bool) -> Views:
+    """By space, each holder's cosine with its query's anchor. Only those that are no padding are worked out."""
+    room, row = len(holders.entity), sharding.own_index(holders.entity, rows)
+    size = min(room, _HOLDERS_IN_CACHE) if is_cpu else room  # The last part may overlap the one before.
+
+    def of_space(anchors: jax.Array, table: Any) -> Callable[[jax.Array, jax.Array], jax.Array]:
+        if len(anchors) * rows > _ROWS_PER_HOLDER * room:
+            return lambda query, row: jnp.sum(tables.take(table, row) * anchors.at[query].get(**sharding.READ), -1)
+        every = tables.take(table, jnp.arange(rows)) if tables.is_patched(table) else table
+        cosines = jnp.einsum("qd,ed->qe", anchors, every, precision="highest").ravel()
+        return lambda query, row: cosines.at[query * rows + row].get(**sharding.READ)
+
+    def with_part(number: jax.Array, found: Views) -> Views:
+        query, own = (jax.lax.dynamic_slice_in_dim(array, number * size, size) for array in (holders.query, row))
+        parts = {name: jnp.where((own >= 0) & (own < rows), how(query, own), 0) for name, how in by_space.items()}
+        return jax.tree.map(lambda old, new: jax.lax.dynamic_update_slice(old, new, [number * size]), found, parts)
+
+    by_space = {name: of_space(anchors[name], table) for name, table in spaces.items()}
+    zeros = {name: jnp.zeros(room, jnp.float32) for name in spaces}
+    return sharding.total(jax.lax.fori_loop(0, -(-holders.bounds[-1] // size), with_part, zeros))
 
 
-def _products(
-    scorer: Scorer, whole: Rows, relations: Any, with_holders: bool, query: Compared
-) -> tuple[dict, dict, dict]:
-    """For one query: measures, and by space the `[peers, candidates]` cosines with its answers and with the holders."""
+def _products(scorer: Scorer, whole: Rows, relations: Any, query: Compared) -> tuple[dict, dict]:
+    """For one query: measures, and by space the `[peers, candidates]` cosines with its answers."""
     anchor, candidate = query.anchors, tables.take(whole, query.candidates)
     for_head, relation = jnp.divmod(query.roles, scorer.relation_count(relations))
 
@@ -160,7 +174,7 @@ def _products(
         return jnp.einsum("vd,cd->vc", jnp.vstack(vectors), rows, precision="highest")
 
     measures = {("vectors", "score"): score(anchor.views, candidate.views, for_head > 0)}
-    to_answers, to_holders = {}, {}
+    to_answers = {}
     if FUSED in whole.spaces:
         measures["vectors", "reversed"] = score(candidate.views, anchor.views, for_head == 0)
     if whole.content is not None:
@@ -176,6 +190,4 @@ def _products(
             measures[name, "neighbour mean to candidate"] = products[1]
             products = cosines(ends, candidate.neighbour_means[name])
             measures[name, "anchor to neighbour mean"], measures[name, "neighbour mean"] = products
-        if with_holders:
-            to_holders[name] = jnp.sum(tables.take(whole.spaces[name], query.holders) * anchor.spaces[name], -1)
-    return measures, to_answers, to_holders
+    return measures, to_answers

@@ -107,8 +107,10 @@ class Verdict:
 
     def inputs(self, names: Sequence[str], query: np.ndarray, place: np.ndarray) -> np.ndarray:
         """`[n, names + 1]`. The last column says whether an end is new."""
-        columns = [np.broadcast_to(self[name], self.pairs.candidates.shape) for name in (*names, "gaps: an end is new")]
-        return np.stack([values[query, place] for values in columns], axis=1, dtype=np.float32)
+        columns = np.empty((len(names) + 1, *self.pairs.candidates.shape), np.float32)
+        for column, name in zip(columns, (*names, "gaps: an end is new"), strict=True):
+            column[...] = self[name]
+        return np.ascontiguousarray(columns[:, query, place].T)
 
 
 def _log_odds(chance: np.ndarray) -> np.ndarray:

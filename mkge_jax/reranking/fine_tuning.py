@@ -12,8 +12,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax import progress
+from mkge_jax import hardware, progress
 from mkge_jax.graph import triples
+from mkge_jax.hardware import Effort
 from mkge_jax.reranking import examples, network
 from mkge_jax.reranking.held_out import FOLDS, HeldOutSet
 from mkge_jax.reranking.network import Examples, Lists, Weights
@@ -73,7 +74,6 @@ def _optimizer(settings: StageSettings) -> Any:
     )
 
 
-@functools.partial(jax.jit, static_argnums=0, donate_argnums=1)
 def _round(
     settings: StageSettings, state: tuple, start: Weights, data: tuple, batches: jax.Array, steps: int, held: jax.Array
 ) -> tuple[tuple, jax.Array]:
@@ -85,8 +85,7 @@ def _round(
 
     def loss(distance: Weights, rows: jax.Array) -> jax.Array:
         chosen = jax.tree.map(lambda array: array[rows], asked)
-        weights = jax.tree.map(jnp.add, start, distance)
-        return network.loss(weights, jax.tree.map(lambda array: array[chosen.query], lists), chosen)
+        return network.loss(jax.tree.map(jnp.add, start, distance), *network.sampled(lists, chosen, jnp.roll(rows, 1)))
 
     def step(number: jax.Array, state: tuple) -> tuple:
         distance, moments, average = state
@@ -111,6 +110,8 @@ def _fit(
         lambda leaf: np.zeros(leaf.shape, leaf.dtype), jax.eval_shape(_optimizer(settings).init, zeros)
     )
 
+    one_round = hardware.compiled(_round, Effort.MODEST, static_argnums=0, donate_argnums=1)
+
     def rounds_of(fold: int) -> Iterator[tuple[Weights, float]]:
         """Before the first round and after each, the averaged weights and their loss on the network's own fold."""
         start = {name: array[fold] for name, array in starts.items()}
@@ -119,7 +120,7 @@ def _fit(
         order = np.concatenate([rng.permutation(fitted) for _ in range(-(-draws // len(fitted)))])[:draws]
         state = jax.tree.map(lambda array: jax.device_put(array, may_alias=False), (zeros, moments, zeros))
         for number, batches in enumerate(order.reshape(rounds, _STEPS_PER_ROUND, _BATCH)):
-            state, loss = _round(settings, state, start, data, batches, _STEPS_PER_ROUND * bool(number), held)
+            state, loss = one_round(settings, state, start, data, batches, _STEPS_PER_ROUND * bool(number), held)
             yield jax.tree.map(lambda first, distance: first + np.asarray(distance), start, state[2]), float(loss)
 
     runs = zip(*map(rounds_of, range(FOLDS)), strict=True)

@@ -26,7 +26,7 @@ from mkge_jax.rules.evidence import Evidence
 from mkge_jax.rules.paths import Walker
 from mkge_jax.stage_settings import StageSettings
 
-_PENALTIES_AT_ONCE = 2**21
+_LEAST_PENALTIES, _PENALTIES_AT_ONCE = 512, 2**21
 
 
 class Vectors(NamedTuple):
@@ -119,9 +119,14 @@ class Index:
         return Profiles(self.facts, self.tables.directions)
 
     @property
+    def penalty_width(self) -> int:
+        """Room for each group of `affinities`. It is rounded, so that similar graphs share a compiled scan."""
+        return sharding.next_power_of_two(max(self.affinities.group_count, _LEAST_PENALTIES))
+
+    @property
     def most_roles(self) -> int:
         """In one batch, which carries a row of penalties for each."""
-        room = max(_PENALTIES_AT_ONCE // self.affinities.group_count, 1)
+        room = max(_PENALTIES_AT_ONCE // self.penalty_width, 1)
         return ranking.most_roles(self.params.scorer, min(room, self.facts.roles))
 
     def candidate_table(self, space: str) -> Table:

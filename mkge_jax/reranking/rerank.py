@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from mkge_jax import hardware
 from mkge_jax.graph.triples import Queries
 from mkge_jax.reranking import network
 from mkge_jax.reranking.features import Described
@@ -16,6 +17,7 @@ from mkge_jax.reranking.retrieve import NOT_COUNTED, Counted, Retrieved, retriev
 from mkge_jax.reranking.shortlist import Shortlist
 from mkge_jax.reranking.stage import Reranker
 from mkge_jax.retrieval import scan
+from mkge_jax.retrieval.tables import Blocks
 
 
 class Ranking(NamedTuple):
@@ -53,7 +55,7 @@ def judge(
     features = Described(Pairs.of(index, retrieved))
     pairs, logits = features.pairs, features.pairs.gap
     if reranker:
-        logits = _by_networks(reranker, lists(features, reranker.features), index.blocks.size_for(len(logits)), folds)
+        logits = _by_networks(reranker, lists(features, reranker.features), index.blocks, folds)
         logits = logits - np.float32(index.settings.misfit_penalty) * pairs.of_candidate.is_misfit
     return Ranking(retrieved, features, logits, retrieved.shortlist.log_softmax(logits))
 
@@ -67,8 +69,9 @@ def lists(features: Described, names: Sequence[str]) -> network.Lists:
     )
 
 
-def _by_networks(reranker: Reranker, lists: network.Lists, size: int, folds: np.ndarray | None) -> np.ndarray:
+def _by_networks(reranker: Reranker, lists: network.Lists, blocks: Blocks, folds: np.ndarray | None) -> np.ndarray:
     count, networks = len(lists.prior), len(reranker.networks["prior"])
     shares = np.full((count, networks), 1 / networks) if folds is None else np.eye(networks)[folds % networks]
-    lists, shares = jax.tree.map(functools.partial(scan.padded, size=size), (lists, shares.astype(np.float32)))
-    return np.asarray(network.logits(reranker.on_device, lists, shares.T))[:count]
+    pad = functools.partial(scan.padded, size=blocks.size_for(count))
+    lists, shares = jax.tree.map(pad, (lists, shares.astype(np.float32)))
+    return np.asarray(hardware.compiled(network.logits, blocks.effort)(reranker.on_device, lists, shares.T))[:count]

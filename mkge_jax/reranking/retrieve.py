@@ -105,8 +105,9 @@ def scanned(
     size = blocks.size_for(count, len(counted.answers[0]))
     anchors, roles = (scan.padded(ids, size) for ids in queries)
     distinct, slot = triples.numbered(roles)
-    penalties = np.zeros((min(size, index.most_roles), index.affinities.group_count), np.float32)
-    for row, role in zip(penalties, index.facts.opposite(distinct).tolist(), strict=False):
+    penalties = np.zeros((min(size, index.most_roles), index.penalty_width), np.float32)
+    by_group = penalties[:, : index.affinities.group_count]
+    for row, role in zip(by_group, index.facts.opposite(distinct).tolist(), strict=False):
         if index.mined:
             row += index.affinities.of(role).penalty
         if closed:

@@ -72,14 +72,16 @@ class Classifier:
             scales[rows] = 1 / np.maximum(np.sqrt(np.vecdot(centred, centred)), 1e-12)
         return scales
 
-    def _summed_answers(self, anchors: np.ndarray, roles: np.ndarray) -> np.ndarray:
-        """`[queries, width]`: the sum of the known answers' unit vectors. A sample stands for a hub's."""
+    def _summed_answers(self, anchors: np.ndarray, roles: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The sum of the known answers' unit vectors, as `[queries, width]` less `[queries]` times the centre.
+
+        A sample stands for a hub's.
+        """
         answers = self._facts.answers(anchors, roles)
         query, _, answer = answers.spread(self._most_holders)
         weights = np.maximum(answers.count[query] / self._most_holders, 1, dtype=np.float32) * self._scales[answer]
         summed = sums.by_owner(self._vectors.values, query, answer, weights, len(anchors)).astype("f4", copy=False)
-        summed -= np.bincount(query, weights, len(anchors)).astype(np.float32)[:, None] * self._ridge.centre
-        return summed
+        return summed, np.bincount(query, weights, len(anchors)).astype(np.float32)
 
     def _whitened(self, vectors: np.ndarray) -> np.ndarray:
         """A matrix product would start threads, which compete with the other batches."""
@@ -93,15 +95,17 @@ class Classifier:
         has_holders = facts.answers(candidates, opposite[:, None]).count > 0
         query, place = np.nonzero(has_holders & self._vectors.present[anchors, None])
         keys, class_of = triples.numbered(facts.key(candidates[query, place], opposite[query]))
-        summed = self._summed_answers(*np.divmod(keys, facts.roles))
+        summed, centres = self._summed_answers(*np.divmod(keys, facts.roles))
         for rows in triples.groups(query):
             values[query[rows[0]], place[rows]] = np.vecdot(summed[class_of[rows]], own[query[rows[0]]])
+        values[query, place] -= centres[class_of] * np.vecdot(own, self._ridge.centre)[query]
         return values
 
     def of_candidates(self, shortlist: Shortlist) -> np.ndarray:
         """The same where the candidate's vector says that it has the anchor."""
-        summed, values = self._summed_answers(*shortlist.queries), np.zeros(shortlist.candidates.shape, np.float32)
-        answered = np.flatnonzero(summed.any(1))
-        for query, own in zip(answered, self._whitened(summed[answered]), strict=True):
+        summed, centres = self._summed_answers(*shortlist.queries)
+        answered, values = np.flatnonzero(centres), np.zeros(shortlist.candidates.shape, np.float32)
+        centred = summed[answered] - centres[answered, None] * self._ridge.centre
+        for query, own in zip(answered, self._whitened(centred), strict=True):
             values[query] = np.vecdot(self._vectors.values[shortlist.candidates[query]], own) - own @ self._ridge.centre
         return values * self._scales[shortlist.candidates]

@@ -39,8 +39,8 @@ def draw(
     directions: Directions,
     gaps: Gaps,
     measure: Callable[[Verdict, np.ndarray, np.ndarray], np.ndarray],
+    most_queries: int,
     was_fitted_on: bool = False,
-    most_queries: int = 4000,
 ) -> Suggestions:
     """Suggestions to count against the hidden triples.
 
@@ -49,8 +49,8 @@ def draw(
 
     Args:
         measure: from a verdict, and the suggestions' queries and places in it, to a row for each.
-        was_fitted_on: rank a query by a network that has not seen its first hidden answer.
         most_queries: of those with a hidden answer, and about as many of the others.
+        was_fitted_on: rank a query by a network that has not seen its first hidden answer.
     """
     index, hidden, known = held_out
     is_tested, is_new = held_out.tested_entities(), index.is_new

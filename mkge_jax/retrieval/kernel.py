@@ -14,6 +14,7 @@ from jax.experimental.pallas import mosaic_gpu
 
 from mkge_jax import sharding
 from mkge_jax.embedding.scorer import Scorer, Views
+from mkge_jax.hardware import Effort
 from mkge_jax.retrieval import scan, tables
 from mkge_jax.retrieval.scan import Adjustments, Batch, Counts, half_places
 from mkge_jax.retrieval.tables import Blocks
@@ -139,4 +140,4 @@ def _count(
 
 def program(scorer: Scorer, blocks: Blocks, method: str = "kernel") -> Any:
     """As `scan.program`, for batches that ask one answer of each query. `method` may be `interpret` or `reference`."""
-    return tables.on_each_device(_count, blocks.mesh, scorer, blocks, method)
+    return tables.on_each_device(_count, blocks.mesh, Effort.FULL, scorer, blocks, method)

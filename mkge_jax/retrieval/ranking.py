@@ -8,12 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from mkge_jax import parallel, sharding
+from mkge_jax import hardware, parallel, sharding
 from mkge_jax.embedding.score import Params, relation_scores
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.graph import triples
 from mkge_jax.graph.triples import Queries, Sparse
+from mkge_jax.hardware import Effort
 from mkge_jax.progress import log
 from mkge_jax.retrieval import scan, tables
 from mkge_jax.retrieval.scan import Adjustments, Asked, Batch, half_places
@@ -104,7 +105,7 @@ class Ranker:
         """
         views = sharding.place(params.views, self._mesh, sharding.ROWS)
         relations = sharding.place(params.relations, self._mesh)
-        check_finite(_sums(views), *params.relations.values())
+        check_finite(hardware.compiled(_sums, Effort.MODEST)(views), *params.relations.values())
         asked = triples.by_role(self._asked, params.relation_count)
         roles = most_roles(params.scorer, 2 * params.relation_count)
         together = len(asked) * roles // (2 * params.relation_count)
@@ -161,7 +162,6 @@ class Ranker:
         return None
 
 
-@jax.jit
 def _sums(views: Views) -> jax.Array:
     """One NaN or infinity spoils a sum, which is quick to compile."""
     return jnp.stack([table.sum() for table in views.values()])
@@ -178,7 +178,7 @@ def look_up(mesh: sharding.AnyMesh) -> Any:
 
     Its code differs with the device count. If it were compiled as a part of the scan, the rounding there would too.
     """
-    return tables.on_each_device(_look_up, mesh)
+    return tables.on_each_device(_look_up, mesh, Effort.MODEST)
 
 
 def _fault(program: Any, reference: Any, arguments: tuple) -> str:

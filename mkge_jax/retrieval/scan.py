@@ -19,6 +19,7 @@ from mkge_jax.embedding import similarity
 from mkge_jax.embedding.scorer import Scorer, Views
 from mkge_jax.graph import aligned, triples
 from mkge_jax.graph.triples import Sparse
+from mkge_jax.hardware import Effort
 from mkge_jax.retrieval import tables
 from mkge_jax.retrieval.tables import Blocks
 
@@ -160,8 +161,8 @@ class Best(NamedTuple):
 
 def padded(array: np.ndarray, size: int) -> np.ndarray:
     """Repeats the last row up to `size`. Ids become `int32`, so that their type asks for no other program."""
-    rows = array.take(np.arange(size), axis=0, mode="clip")
-    return rows.astype(np.int32) if rows.dtype.kind == "i" else rows
+    rows = array if len(array) == size else array.take(np.arange(size), axis=0, mode="clip")
+    return rows.astype(np.int32, copy=False) if rows.dtype.kind == "i" else rows
 
 
 def half_places(scores: Any, threshold: Any) -> Any:
@@ -171,7 +172,8 @@ def half_places(scores: Any, threshold: Any) -> Any:
 
 def program(scorer: Scorer, blocks: Blocks, best: int = 0) -> Any:
     """From (`Entities`, the relation table, `Batch`) to `Counts` and, unless `best` is 0, `Best`."""
-    return tables.on_each_device(_scan, blocks.mesh, scorer, blocks, best)
+    effort = blocks.effort if scorer.is_matrix_product else Effort.FULL  # A distance is all loops.
+    return tables.on_each_device(_scan, blocks.mesh, effort, scorer, blocks, best)
 
 
 def query_vectors(scorer: Scorer, relations: Any, batch: Batch) -> tuple[Views, Any]:

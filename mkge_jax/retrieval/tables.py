@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import math
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
@@ -11,9 +12,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh
 
-from mkge_jax import sharding
+from mkge_jax import hardware, sharding
+from mkge_jax.hardware import Effort
 
-_LEAST_BLOCKS, _BLOCK_STEP = 8, 128
+_LEAST_BLOCKS, _BLOCK_STEP, _SMALL_BATCHES = 8, 128, 4
 _WORTH_SHARING = 2**26
 """Bytes. Copying a smaller table is quicker than compiling the programs that read a `Patched` one."""
 _launching = threading.Lock()
@@ -58,6 +60,10 @@ class Blocks:
         """On several devices, the length of the tables with their padding. There is room for one more entity."""
         return sharding.round_up(self.entities + 1, self.width * self.mesh.size) if self.mesh.size > 1 else 0
 
+    @property
+    def effort(self) -> Effort:
+        return Effort.for_graph(self.entities)
+
     def size_for(self, queries: int, asked: int = 0) -> int:
         return next(size for size in self.sizes if size >= queries and self.asked_room(size) >= asked)
 
@@ -72,14 +78,17 @@ class Blocks:
             asked: for each query, the number of its answers that are to be counted.
         """
         order = np.argsort(roles, kind="stable")
-        size = -(-len(order) // max(-(-len(order) // self.sizes[-1]), 1))
+        # A CPU pays for padding, so a few small batches are quicker there than one that is mostly empty.
+        is_short = sharding.platform(self.mesh) == "cpu" and len(order) <= _SMALL_BATCHES * self.sizes[-2:][0]
+        most = self.sizes[-2:][0] if is_short else self.sizes[-1]
         role_number = np.cumsum(np.diff(roles[order], prepend=-1) > 0)
         asked_before = np.append(0, np.cumsum(np.zeros(len(order), int) if asked is None else asked[order]))
         start, room = 0, self.asked_room(self.sizes[-1])
         while start < len(order):
             by_roles = role_number.searchsorted(role_number[start] + most_roles)
             by_asked = asked_before.searchsorted(asked_before[start] + room, "right") - 1
-            stop = int(min(start + size, by_roles, by_asked))
+            left = len(order) - start
+            stop = int(min(start + math.ceil(left / math.ceil(left / most)), by_roles, by_asked))
             yield order[start:stop]
             start = stop
 
@@ -154,7 +163,7 @@ def is_patched(table: Any) -> bool:
 
 
 @functools.lru_cache(maxsize=128)
-def on_each_device(function: Callable[..., Any], mesh: sharding.AnyMesh, *constants: Any) -> Any:
+def on_each_device(function: Callable[..., Any], mesh: sharding.AnyMesh, effort: Effort, *constants: Any) -> Any:
     """Compiles `function(*constants, split, *whole)`. Its first argument is split by row, and its result is whole."""
 
     def program(split: Any, *whole: Any) -> Any:
@@ -162,8 +171,7 @@ def on_each_device(function: Callable[..., Any], mesh: sharding.AnyMesh, *consta
         return jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=sharding.WHOLE, check_vma=False)(split, *whole)
 
     program.__name__ = function.__name__  # Profiles and compiler messages show this.
-    options = {"xla_cpu_prefer_vector_width": 512} if sharding.platform(mesh) == "cpu" else None
-    return jax.jit(program, compiler_options=options)
+    return hardware.jit(program, effort, sharding.platform(mesh))
 
 
 # The functions below run inside such a program, where each device sees only its own rows.

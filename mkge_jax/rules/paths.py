@@ -19,7 +19,7 @@ from mkge_jax.rules.links import Bundles, Links, type_of
 from mkge_jax.stage_settings import DEFAULT, StageSettings, StepLimits
 
 _QUERIES_AT_ONCE = 512
-_MINED_QUERIES, _MINED_PER_ROLE = 30_000, (48, 2000)
+_MINED_QUERIES, _MINED_PER_ROLE = 30_000, (48, 800)
 
 
 class PathRules(NamedTuple):

@@ -16,6 +16,7 @@ from jax.sharding import Mesh
 
 from mkge_jax import allocator, progress, sharding
 from mkge_jax.errors import UserError
+from mkge_jax.hardware import Effort
 from mkge_jax.modalities.protocol import Weights
 from mkge_jax.progress import log
 from mkge_jax.settings import Schedule
@@ -75,6 +76,7 @@ class Loop:
         validate: the filtered MRR of parameters, given the data too. Both are on the devices.
             Without it the last parameters are the best.
         on_save: called with the history after each checkpoint.
+        effort: the most that compiling the step is worth.
     """
 
     def __init__(
@@ -85,6 +87,7 @@ class Loop:
         validate: Callable[[Weights, states.Data], float] | None = None,
         checkpoints: "Checkpoints | None" = None,
         on_save: Callable[[History], None] = lambda history: None,
+        effort: Effort = Effort.FULL,
     ):
         self._problem, self._schedule, self._data = problem, schedule, problem.place(mesh)
         self._validate, self._checkpoints, self._on_save = validate, checkpoints, on_save
@@ -99,7 +102,7 @@ class Loop:
         if 0 < self._history.stopped_under < self._schedule.epochs:
             self._history.stopped_under = self._history.stale = 0
         if not self._is_done:
-            self._trainer = step.compiling(problem, mesh, self._data)
+            self._trainer = step.compiling(problem, mesh, self._data, effort)
         if restored:
             self._state, self._best = restored[0]["state"], restored[0]["best"]
             log.info("Resuming from epoch %d.", self._epoch)

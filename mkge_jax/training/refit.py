@@ -13,14 +13,15 @@ from mkge_jax.errors import NonFiniteError
 from mkge_jax.graph import triples
 from mkge_jax.graph.graph import Graph
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.hardware import Effort
 from mkge_jax.modalities.protocol import Context, Modality, Weights
 from mkge_jax.model.trained import Model
 from mkge_jax.settings import STRUCTURE, Schedule
 from mkge_jax.training import loop
 from mkge_jax.training.state import RELATION, Problem
 
-_EPOCHS, _LEAST_STEPS = 6, 20
-_REPLAYED_PER_ENTITY = 8
+_EPOCHS, _LEAST_STEPS = 5, 20
+_REPLAYED_PER_ENTITY = 4
 _NEIGHBOUR_RATE = 0.5
 _OTHERS, _ROUNDING = 20_000, 256
 
@@ -120,7 +121,7 @@ def fitted(
         _EPOCHS * (1 if config.loss == "softmax" else 10),
         -(-_LEAST_STEPS // (problem.plan.steps * problem.plan.blocks)),
     )
-    outcome = loop.Loop(problem, Schedule(epochs=epochs, eval_every=0), sharding.make_mesh()).run()
+    outcome = loop.Loop(problem, Schedule(epochs=epochs, eval_every=0), sharding.make_mesh(), effort=Effort.MODEST).run()
     if outcome.failure:
         raise NonFiniteError(outcome.failure)
 

@@ -11,10 +11,11 @@ import numpy as np
 import optax
 from jax.sharding import Mesh, NamedSharding
 
-from mkge_jax import sharding
+from mkge_jax import hardware, sharding
 from mkge_jax.embedding import similarity
 from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.hardware import Effort
 from mkge_jax.modalities.protocol import Modality, Weights
 from mkge_jax.settings import STRUCTURE, OptimizerSettings, StepSettings
 from mkge_jax.training import noise, sampling
@@ -99,6 +100,11 @@ class Problem:
         """Of the parameters, before any table is padded to fill the devices."""
         return jax.eval_shape(lambda: _random_params(self, 0))
 
+    @property
+    def size(self) -> int:
+        """The number of parameters."""
+        return sum(x.size for x in jax.tree.leaves(self.shapes))
+
     def place(self, mesh: Mesh) -> Data:
         return Data(*(sharding.place(part, mesh, spec) for part, spec in zip(self.data, DATA_SPECS, strict=True)))
 
@@ -148,9 +154,8 @@ def initial(problem: Problem, mesh: Mesh) -> State:
         return _with_moments(problem, params)
 
     shardings = jax.tree.map(lambda x: x.sharding, abstract(problem, mesh))
-    is_brief = sharding.platform(mesh) == "cpu" and sum(x.size for x in jax.tree.leaves(problem.shapes)) < _FEW_VALUES
-    options = {"xla_backend_optimization_level": 0} if is_brief else None
-    return jax.jit(fresh, out_shardings=shardings, compiler_options=options)(problem.settings.seed, start)
+    effort = Effort.LEAST if problem.size < _FEW_VALUES else Effort.MODEST
+    return hardware.jit(fresh, effort, sharding.platform(mesh), out_shardings=shardings)(problem.settings.seed, start)
 
 
 def _random_params(problem: Problem, seed: Any) -> Weights:

@@ -15,9 +15,10 @@ import numpy as np
 import optax
 from jax.sharding import Mesh
 
-from mkge_jax import parallel, sharding
+from mkge_jax import hardware, parallel, sharding
 from mkge_jax.embedding import fusion, products, similarity
 from mkge_jax.embedding.scorer import Scorer, Views
+from mkge_jax.hardware import Effort
 from mkge_jax.modalities.protocol import Batches, Modality, Weights
 from mkge_jax.settings import STRUCTURE, StepSettings
 from mkge_jax.training import losses, noise, rows, sampling
@@ -25,6 +26,8 @@ from mkge_jax.training.state import DATA_SPECS, RELATION, Data, Problem, State, 
 
 MAX_BLOCKS = 256
 """In one call."""
+_BRIEF_EPOCH = 2**21
+"""Values that an epoch goes through. Below this, a usual run on a CPU ends sooner if its step is not optimised."""
 _WORTH_SELECTING = 0.9
 """Picking out a batch's distinct entities pays if there are fewer of them than this share of its places."""
 _ORDER, _SIDES, _ENTITIES, _RELATIONS, _DROPOUT = range(1, 6)
@@ -76,18 +79,20 @@ class Carry(NamedTuple):
     scratch: dict[str, jax.Array]
 
 
-def build(problem: Problem, mesh: sharding.AnyMesh) -> jax.stages.Wrapped:
+def build(problem: Problem, mesh: sharding.AnyMesh, effort: Effort = Effort.FULL) -> jax.stages.Wrapped:
     """Returns `train(state, data, first_block, blocks) -> (state, summed loss of each block)`.
 
     The state is donated. Randomness depends only on the seed and the block's number, so how a run is cut
     into calls does not change it.
     """
     leaves, structure = jax.tree.flatten(specs(problem, abstract(problem, mesh)))
-    return _on_mesh(Program.of(problem, mesh.size), mesh, structure, tuple(leaves))
+    return _on_mesh(Program.of(problem, mesh.size), mesh, effort, structure, tuple(leaves))
 
 
 @functools.lru_cache(maxsize=4)
-def _on_mesh(program: "Program", mesh: sharding.AnyMesh, structure: Any, leaves: tuple) -> jax.stages.Wrapped:
+def _on_mesh(
+    program: "Program", mesh: sharding.AnyMesh, effort: Effort, structure: Any, leaves: tuple
+) -> jax.stages.Wrapped:
     state_specs, whole = structure.unflatten(leaves), sharding.WHOLE
     mapped = jax.shard_map(
         program.train,
@@ -96,13 +101,15 @@ def _on_mesh(program: "Program", mesh: sharding.AnyMesh, structure: Any, leaves:
         out_specs=(state_specs, whole),
         check_vma=False,
     )
-    return jax.jit(mapped, donate_argnums=0)
+    return hardware.jit(mapped, effort, sharding.platform(mesh), donate_argnums=0)
 
 
-def compiling(problem: Problem, mesh: Mesh, data: Data) -> Callable[[], Trainer]:
+def compiling(problem: Problem, mesh: Mesh, data: Data, effort: Effort) -> Callable[[], Trainer]:
     """`build`, compiled on another thread. The function that is returned waits for it."""
-    number = jax.ShapeDtypeStruct((), jnp.int32)
-    return parallel.meanwhile(build(problem, mesh).lower(abstract(problem, mesh), data, number, number).compile)
+    number, plan = jax.ShapeDtypeStruct((), jnp.int32), problem.plan
+    per_epoch = plan.steps * plan.blocks * (problem.size + plan.batch * (plan.drawn + 2 * problem.settings.dim))
+    program = build(problem, mesh, Effort.LEAST if per_epoch < _BRIEF_EPOCH else effort)
+    return parallel.meanwhile(program.lower(abstract(problem, mesh), data, number, number).compile)
 
 
 @dataclasses.dataclass(frozen=True)

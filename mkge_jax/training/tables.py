@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from mkge_jax import sharding
+from mkge_jax import hardware, sharding
 from mkge_jax.embedding import fusion, similarity
 from mkge_jax.embedding.scorer import Scorer
 from mkge_jax.graph.inputs import Inputs
+from mkge_jax.hardware import Effort
 from mkge_jax.modalities.protocol import Weights
 from mkge_jax.settings import STRUCTURE
 from mkge_jax.training import state as states
@@ -67,10 +68,13 @@ def build(problem: Problem, mesh: sharding.AnyMesh, entities: int) -> Any:
     specs = states.specs(problem, states.State(problem.shapes, {})).params, sharding.ROWS, sharding.ROWS
     local = functools.partial(_tables, problem, _block(entities))
     padded = jax.shard_map(local, mesh=mesh, in_specs=specs, out_specs=sharding.ROWS, check_vma=False)
-    if mesh.size > 1 or entities > _QUICK_TO_COPY:
-        return jax.jit(padded)
-    # Without padding they have the shape of the model's tables, and evaluation needs no program of its own.
-    return jax.jit(lambda *arguments: {name: table[:entities] for name, table in padded(*arguments).items()})
+
+    def trimmed(*arguments: Any) -> dict[str, jax.Array]:
+        """Without padding they have the shape of the model's tables, and evaluation needs no program of its own."""
+        return {name: table[:entities] for name, table in padded(*arguments).items()}
+
+    program = padded if mesh.size > 1 or entities > _QUICK_TO_COPY else trimmed
+    return hardware.jit(program, Effort.for_graph(entities), sharding.platform(mesh))
 
 
 def _tables(
