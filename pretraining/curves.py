@@ -1,4 +1,4 @@
-"""Pre-training confidence and its screen. Each lesson's graph counts as complete, so its missing share is known."""
+"""Pre-training confidence. Each lesson's graph counts as complete, so its missing share is known."""
 
 from collections.abc import Sequence
 
@@ -12,7 +12,20 @@ from mkge_jax.reranking.confidence import Directions
 from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.held_out import HeldOutSet
 
-_OF_THE_ENDS = (
+INPUTS = (
+    "verdict: chance",
+    "gaps: anchor",
+    "verdict: odds",
+    "verdict: best",
+    "surprise: rules",
+    "prior: bonus",
+    "paths: best of 2 steps",
+    "paths: summed of 2 steps",
+    "paths: best of 3 steps",
+    "shared facts: best rule",
+    "shared facts: mean rule",
+    "shared facts: nearest voter",
+    "shared facts: best rule of the answers",
     "gaps: candidate",
     "gaps: relation",
     "gaps: implied",
@@ -33,37 +46,10 @@ _OF_THE_ENDS = (
     "relation: returned",
     "vectors: present",
 )
-OF_THE_LIST = (
-    "verdict: chance",
-    "gaps: anchor",
-    "verdict: odds",
-    "verdict: best",
-    "surprise: rules",
-    "prior: bonus",
-    "paths: best of 2 steps",
-    "paths: summed of 2 steps",
-    "paths: best of 3 steps",
-    "shared facts: best rule",
-    "shared facts: mean rule",
-    "shared facts: nearest voter",
-    "shared facts: best rule of the answers",
-    *_OF_THE_ENDS,
-)
-OF_THE_PAIR = (
-    "gaps: anchor",
-    "counts: share of the answers",
-    "vectors: score",
-    "vectors: reversed",
-    "fused: direct",
-    "text: direct",
-    *_OF_THE_ENDS,
-)
 _QUERIES, _FACTS_PER_LESSON = 800, 500
-_LIKELY, _OVERLOOKED, _HIGHEST_BAR = 0.1, 0.003, 0.005
-"""The screen may stop this share of the facts that would be likely."""
 
 
-def drawn(lesson: Lesson, held_out: HeldOutSet, names: Sequence[str]) -> logistic.Sample:
+def drawn(lesson: Lesson, held_out: HeldOutSet) -> logistic.Sample:
     """A large lesson counts for no more than a middling one. Most hopeless suggestions are left to a few."""
     index = held_out.index
     inputs, _, is_fact, weight = suggestions.draw(
@@ -71,7 +57,7 @@ def drawn(lesson: Lesson, held_out: HeldOutSet, names: Sequence[str]) -> logisti
         shipped.ranker(index),
         Directions.of(index.facts),
         Gaps(index, Completeness.given(lesson.hidden, index.facts.relations)),
-        lambda verdict, query, place: verdict.inputs(names, query, place),
+        lambda verdict, query, place: verdict.inputs(INPUTS, query, place),
         most_queries=_QUERIES,
     )
     chance = np.where(is_fact, 1, np.clip(30 * np.exp(inputs[:, 0]), 0.1, 1))
@@ -80,21 +66,8 @@ def drawn(lesson: Lesson, held_out: HeldOutSet, names: Sequence[str]) -> logisti
     return sample.select(np.random.default_rng(0).random(len(chance)) < chance)
 
 
-def write(names: list[str], whole: logistic.Sample) -> None:
-    def fitted(own: Sequence[str]) -> tuple[logistic.Curve, np.ndarray]:
-        """With its estimates. The sample's one relation is any relation, so its offset becomes part of the constant."""
-        sample = whole._replace(inputs=whole.inputs[:, [*map(names.index, own), -1]])
-        curve = logistic.fit(sample, 1)
-        estimates = curve(sample.inputs, sample.relations)
-        curve.weights[:, 0] += curve.offsets[:, 0]
-        return curve._replace(offsets=curve.offsets[:, :0]), estimates
-
-    (curve, confidence), (screen, estimates) = fitted(OF_THE_LIST), fitted(OF_THE_PAIR)
-    bar = min(np.quantile(estimates[whole.is_fact & (confidence >= _LIKELY)], _OVERLOOKED), _HIGHEST_BAR)
-    shipped.write("confidence", list(OF_THE_LIST), curve._asdict())
-    shipped.write("screen", list(OF_THE_PAIR), screen._asdict() | {"bar": np.array(bar)})
-
-
 def fit(lessons: Sequence[Lesson], sets: Sequence[HeldOutSet]) -> None:
-    names = list(dict.fromkeys(OF_THE_LIST + OF_THE_PAIR))
-    write(names, parallel.joined(drawn(lesson, own, names) for lesson, own in zip(lessons, sets, strict=True)))
+    """The sample's one relation is any relation, so its offset becomes part of the constant."""
+    curve = logistic.fit(parallel.joined(map(drawn, lessons, sets)), 1)
+    curve.weights[:, 0] += curve.offsets[:, 0]
+    shipped.write("confidence", list(INPUTS), curve._replace(offsets=curve.offsets[:, :0])._asdict())

@@ -6,25 +6,26 @@ from collections.abc import Sequence
 import numpy as np
 
 from mkge_jax.graph.facts import Facts
-from mkge_jax.reranking import completeness, logistic, shipped, suggestions
+from mkge_jax.reranking import completeness, logistic, screening, shipped, suggestions
 from mkge_jax.reranking.affinity import Affinities
 from mkge_jax.reranking.completeness import Completeness
 from mkge_jax.reranking.confidence import Calibration, Directions, Estimator, Verdict
 from mkge_jax.reranking.gaps import Gaps
 from mkge_jax.reranking.held_out import HeldOutSet
+from mkge_jax.reranking.logistic import Curve
 from mkge_jax.reranking.reviews import NO_REVIEWS
 from mkge_jax.reranking.stage import Reranker
+from mkge_jax.reranking.suggestions import Suggestions
 from mkge_jax.stage_settings import StageSettings
 
 _RESCALING_QUERIES, _REFITTING_QUERIES, _MEASURING_QUERIES = 750, 2000, 2000
-_LEAST_HIDDEN, _FAIR_SHARE, _WORTH_FITTING = 100, 0.4, -3.5
+_LEAST_HIDDEN, _FAIR_SHARE, _WORTH_FITTING, _MUCH_MISSING = 100, 0.4, -3.5, 0.45
 _SLOPES, _SHIFTS = np.linspace(0.7, 1.4, 15), np.linspace(-1.5, 1.5, 31)
 _SLOPE_SPREAD, _SHIFT_SPREAD = 0.1, 0.4
 
 
-def pretrained(facts: Facts, with_screen: bool) -> Calibration:
-    screen, bar = shipped.screen() if with_screen else (None, 0.0)
-    return Calibration(Directions.of(facts), shipped.confidence(), screen, bar).for_relations(facts)
+def pretrained(facts: Facts) -> Calibration:
+    return Calibration(Directions.of(facts), shipped.confidence()).for_relations(facts)
 
 
 def with_completeness(
@@ -44,19 +45,39 @@ def missing_count(calibration: Calibration, facts: Facts, kinds: Sequence[str], 
     return float(facts.counts[: facts.relations] @ (estimated.rate / (1 - estimated.rate)))
 
 
-def rescaled(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker, unlabelled: float) -> Calibration:
-    """For a fine-tuned ranker: the logits get the slope and the shift that suit a graph's own hidden triples best.
-
-    A relation that those all but lack says nothing, and nor do new entities, since a split may treat both apart.
+def adapted(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker, unlabelled: float) -> Calibration:
+    """For a fine-tuned ranker: rescaled on a graph's own hidden triples, and with a screen.
 
     Args:
         unlabelled: for each hidden triple, how many more are in test or missing, and so look false.
     """
-    facts, hidden, (names, curve) = held_out.index.facts, held_out.hidden, calibration.estimator
-    if len(hidden) < _LEAST_HIDDEN:
+    if len(held_out.hidden) < _LEAST_HIDDEN:
         return calibration
+    (names, curve), for_screen, index = calibration.estimator, screening.inputs(held_out.index), held_out.index
     gaps = held_out.gaps(unlabelled)
-    inputs, relations, is_fact, weight = _drawn(calibration, held_out, reranker, gaps, _RESCALING_QUERIES)
+    # The screen must also hold where far more is missing.
+    wide_gaps = Gaps(index, Completeness.given(_MUCH_MISSING, index.facts.relations))
+
+    def measure(verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        verdicts = verdict, Verdict(verdict.features, wide_gaps, verdict.ranking)
+        return np.stack([own.inputs([*for_screen, *names], query, place) for own in verdicts], axis=1)
+
+    drawn = suggestions.draw(
+        held_out, reranker, calibration.directions, gaps, measure, _RESCALING_QUERIES, was_fitted_on=True
+    )
+    curve = _rescaled(curve, drawn._replace(measured=drawn.measured[:, 0, len(for_screen) :]), held_out, unlabelled)
+    of_ends, inputs = np.split(drawn.measured.reshape(-1, drawn.measured.shape[-1]), [len(for_screen)], axis=1)
+    calibration, relations = calibration._replace(estimator=Estimator(names, curve)), drawn.relations.repeat(2)
+    of_ends = np.hstack([of_ends, inputs[:, -1:]])
+    return screening.fitted(calibration, for_screen, of_ends, relations, curve(inputs, relations))
+
+
+def _rescaled(curve: Curve, drawn: Suggestions, held_out: HeldOutSet, unlabelled: float) -> Curve:
+    """The logits get the slope and the shift that suit the hidden triples best.
+
+    A relation that those all but lack says nothing, and nor do new entities, since a split may treat both apart.
+    """
+    facts, hidden, (inputs, relations, is_fact, weight) = held_out.index.facts, held_out.hidden, drawn
     shares = np.bincount(hidden[:, 1], minlength=facts.relations) / np.maximum(facts.counts[: facts.relations], 1)
     rows = (shares > _FAIR_SHARE * len(hidden) / len(facts.triples))[relations] & (inputs[:, -1] == 0)
     logits = curve.logits(inputs, relations)
@@ -71,26 +92,23 @@ def rescaled(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker,
     weights = curve.weights.copy()
     weights[0] *= slope
     weights[0, 0] += shift
-    return calibration._replace(estimator=Estimator(names, curve._replace(weights=weights)))
+    return curve._replace(weights=weights)
 
 
 def refitted(calibration: Calibration, held_out: HeldOutSet, unlabelled: float) -> Calibration:
     """For a model without a ranker, whose scores have a scale of their own: the whole curve is fitted further."""
-    inputs, relations, is_fact, weight = _drawn(calibration, held_out, None, held_out.gaps(), _REFITTING_QUERIES)
+    names, curve = calibration.estimator
+
+    def measure(verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
+        return verdict.inputs(names, query, place)
+
+    inputs, relations, is_fact, weight = suggestions.draw(
+        held_out, None, calibration.directions, held_out.gaps(), measure, _REFITTING_QUERIES
+    )
     if not is_fact.any():
         return calibration
-    names, curve = calibration.estimator
     sample = logistic.Sample(inputs, relations, is_fact, weight, np.full(len(weight), unlabelled))
     return calibration._replace(estimator=Estimator(names, logistic.fit(sample, held_out.known.relations, curve)))
-
-
-def _drawn(
-    calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None, gaps: Gaps, queries: int
-) -> suggestions.Suggestions:
-    def inputs(verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
-        return verdict.inputs(calibration.estimator.features, query, place)
-
-    return suggestions.draw(held_out, reranker, calibration.directions, gaps, inputs, queries, was_fitted_on=True)
 
 
 def table(calibration: Calibration, held_out: HeldOutSet, reranker: Reranker | None) -> dict:

@@ -156,7 +156,7 @@ class Estimator(NamedTuple):
 class Calibration(NamedTuple):
     """
     Attributes:
-        screen: it needs no ranking. Below the `bar`, its estimate stands.
+        screen: from `screening.fitted`. It needs no ranking. Below the `bar`, its estimate stands.
         completeness: of all the stated facts. A model of an earlier format has none, and rules out no answer.
     """
 

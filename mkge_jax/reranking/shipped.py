@@ -38,9 +38,3 @@ def ranker(index: Index) -> Reranker:
 def confidence() -> Estimator:
     names, weights = read("confidence")
     return Estimator(names, Curve(**weights))
-
-
-def screen() -> tuple[Estimator, float]:
-    """With its bar."""
-    names, weights = read("screen")
-    return Estimator(names, Curve(*(weights[name] for name in Curve._fields))), float(weights["bar"])

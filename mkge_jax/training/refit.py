@@ -121,7 +121,9 @@ def fitted(
         _EPOCHS * (1 if config.loss == "softmax" else 10),
         -(-_LEAST_STEPS // (problem.plan.steps * problem.plan.blocks)),
     )
-    outcome = loop.Loop(problem, Schedule(epochs=epochs, eval_every=0), sharding.make_mesh(), effort=Effort.MODEST).run()
+    outcome = loop.Loop(
+        problem, Schedule(epochs=epochs, eval_every=0), sharding.make_mesh(), effort=Effort.MODEST
+    ).run()
     if outcome.failure:
         raise NonFiniteError(outcome.failure)
 

@@ -104,10 +104,8 @@ def completed(model: Model, ready: PathRules | None = None, mesh: Mesh | None = 
     allocator.release_freed_memory()
     index = model.train_only_index_on(mesh)
     reranker = shipped.ranker(index) if has_stage else None
-    # The screen reads scores, which have the scale that it knows only under a softmax of inner products.
-    has_usual_scores = config.loss == "softmax" and model.scorer.kind == "dot"
     facts = Facts(fitting_triples(graph), len(graph.entities), len(graph.relations))
-    calibration = calibrating.pretrained(facts, with_screen=bool(has_stage) and has_usual_scores)
+    calibration = calibrating.pretrained(facts)
     if is_validated and len(graph.valid):
         sets, unlabelled = [HeldOutSet.of(index, graph.valid)], len(graph.test) / len(graph.valid)
         if not reranker:
@@ -119,7 +117,7 @@ def completed(model: Model, ready: PathRules | None = None, mesh: Mesh | None = 
             # What the data lacks looks false too, and here that includes test.
             lacking = calibrating.missing_count(calibration, facts, graph.kinds, model.stage_settings)
             unlabelled = max(unlabelled, lacking / len(graph.valid))
-            calibration = calibrating.rescaled(calibration, sets[0], reranker, unlabelled)
+            calibration = calibrating.adapted(calibration, sets[0], reranker, unlabelled)
     return with_catch_up(dataclasses.replace(model, reranker=reranker, calibration=calibration).with_completeness())
 
 
