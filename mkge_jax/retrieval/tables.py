@@ -15,7 +15,7 @@ from jax.sharding import Mesh
 from mkge_jax import hardware, sharding
 from mkge_jax.hardware import Effort
 
-_LEAST_BLOCKS, _BLOCK_STEP, _SMALL_BATCHES = 8, 128, 4
+_LEAST_BLOCKS, _BLOCK_STEP, _SMALL_BATCH = 8, 128, 32
 _WORTH_SHARING = 2**26
 """Bytes. Copying a smaller table is quicker than compiling the programs that read a `Patched` one."""
 _launching = threading.Lock()
@@ -39,7 +39,9 @@ class Blocks:
     def of(cls, entities: int, mesh: sharding.AnyMesh) -> "Blocks":
         """A CPU wants a block of scores that stays in its cache, and an accelerator one that fills it with work."""
         is_cpu = sharding.platform(mesh) == "cpu"
-        sizes, widest = ((1, 4, 16, 128), 8192) if is_cpu else ((1, 16, 128, 1024), 32768)
+        sizes, widest = ((1, 4, 16, _SMALL_BATCH, 128), 8192) if is_cpu else ((1, 16, 128, 1024), 32768)
+        if is_cpu and Effort.for_graph(entities) is Effort.LEAST:  # Compiling a size takes longer than any batch.
+            sizes = (1, _SMALL_BATCH)
         count = max(-(-entities // widest), _LEAST_BLOCKS if is_cpu else 1)
         return cls(mesh, entities, sharding.round_up(max(-(-entities // count), 2 * sizes[-1]), _BLOCK_STEP), sizes)
 
@@ -78,9 +80,8 @@ class Blocks:
             asked: for each query, the number of its answers that are to be counted.
         """
         order = np.argsort(roles, kind="stable")
-        # A CPU pays for padding, so a few small batches are quicker there than one that is mostly empty.
-        is_short = sharding.platform(self.mesh) == "cpu" and len(order) <= _SMALL_BATCHES * self.sizes[-2:][0]
-        most = self.sizes[-2:][0] if is_short else self.sizes[-1]
+        # A CPU pays for padding, so two small batches are quicker there than one that is mostly empty.
+        most = _SMALL_BATCH if _SMALL_BATCH in self.sizes and len(order) <= 2 * _SMALL_BATCH else self.sizes[-1]
         role_number = np.cumsum(np.diff(roles[order], prepend=-1) > 0)
         asked_before = np.append(0, np.cumsum(np.zeros(len(order), int) if asked is None else asked[order]))
         start, room = 0, self.asked_room(self.sizes[-1])

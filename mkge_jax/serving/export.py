@@ -2,18 +2,21 @@
 
 import itertools
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from mkge_jax import files
+from mkge_jax import files, parallel
 from mkge_jax.errors import UserError, require
 from mkge_jax.model.trained import Model
 from mkge_jax.progress import log
+
+_ROWS_AT_ONCE = 1024
 
 
 class Labelled(NamedTuple):
@@ -43,8 +46,15 @@ def _write_lines(path: Path, lines: Iterable[str]) -> Path:
     return path
 
 
-def _numbers(vector: np.ndarray, separator: str) -> str:
-    return separator.join(["%.9g"] * len(vector)) % tuple(vector.tolist())
+def _numbers(vectors: np.ndarray, separator: str) -> Iterator[str]:
+    """A line for each vector, with the fewest digits that give its numbers back."""
+
+    def lines(start: int) -> list[str]:
+        part = vectors[start : start + _ROWS_AT_ONCE]
+        rows = pa.ListArray.from_arrays(np.arange(len(part) + 1) * part.shape[1], pc.cast(part.ravel(), pa.string()))
+        return pc.binary_join(rows, separator).to_pylist()
+
+    return itertools.chain.from_iterable(parallel.ordered(lines, range(0, len(vectors), _ROWS_AT_ONCE)))
 
 
 def _word2vec(table: Labelled, stem: Path) -> list[Path]:
@@ -58,14 +68,14 @@ def _word2vec(table: Labelled, stem: Path) -> list[Path]:
         keys.append(key)
     if keys != list(table.labels):
         log.warning("In %s, white space in labels is written as _.", stem.with_suffix(".txt").name)
-    rows = (f"{key} {_numbers(vector, ' ')}" for key, vector in zip(keys, table.vectors, strict=True))
+    rows = map(" ".join, zip(keys, _numbers(table.vectors, " "), strict=True))
     return [_write_lines(stem.with_suffix(".txt"), itertools.chain(["{} {}".format(*table.vectors.shape)], rows))]
 
 
 def _projector(table: Labelled, stem: Path) -> list[Path]:
     rows = [("id", "name"), *((label, name or label) for label, name in zip(table.labels, table.names, strict=True))]
     return [
-        _write_lines(stem.with_suffix(".vectors.tsv"), (_numbers(vector, "\t") for vector in table.vectors)),
+        _write_lines(stem.with_suffix(".vectors.tsv"), _numbers(table.vectors, "\t")),
         _write_lines(stem.with_suffix(".metadata.tsv"), map(files.tsv_line, rows)),
     ]
 
