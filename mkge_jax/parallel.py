@@ -42,12 +42,17 @@ def each(function: Callable[[Item], None], items: Iterable[Item], in_turn: bool 
 
 
 def ordered(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """Like `map`. The first call runs alone, so that whatever it compiles is compiled once."""
+    """`side_by_side`, but the first call runs alone, so that whatever it compiles is compiled once."""
     remaining = iter(items)
     yield from map(function, itertools.islice(remaining, 1))
+    yield from side_by_side(function, remaining)
+
+
+def side_by_side(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """Like `map`, on a few threads."""
     running: collections.deque[Future[Result]] = collections.deque()
     with ThreadPoolExecutor(_THREADS) as pool:
-        for item in remaining:
+        for item in items:
             running.append(pool.submit(function, item))
             if len(running) > _THREADS:
                 yield running.popleft().result()

@@ -5,17 +5,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import threadpoolctl
 
-from mkge_jax import files, presets, progress
+from mkge_jax import files, parallel, presets, progress
 from mkge_jax.errors import UserError
 from mkge_jax.filling import cells, features, summary
+from mkge_jax.filling.guesses import Guesses
 from mkge_jax.filling.rows import Rows
 from mkge_jax.filling.summary import Outcome
 from mkge_jax.filling.writing.edits import Edits
 from mkge_jax.filling.writing.output import Output, outputs
 from mkge_jax.graph.graph import Graph
 from mkge_jax.io import sources, tables
-from mkge_jax.io.wide.sheets import Sheet
+from mkge_jax.io.wide.sheets import Column, Sheet
 from mkge_jax.progress import log
 
 _READING = ("id", "columns", "images", "text_features", "image_features")
@@ -94,19 +96,24 @@ def run(
             blanks[column] = np.array(blank, int)
     wanted = [column for column, blank in blanks.items() if len(blank) and (column.is_relation or column.quantities)]
     rows = Rows(sheets, graph, features.of(sheets, graph, config, feature_dir) if wanted else {})
-    with progress.bar("Filling", len(wanted), "column") as bar:
-        for sheet, _, edits, outcomes in results:
-            for column in sheet.columns:
-                guesses = rows.guess(sheet, column, blanks[column], config.seed) if column in wanted else None
-                places: list[int] = []
-                if guesses and guesses.beats_baseline:
-                    places = np.flatnonzero(cells.confidences(guesses) >= min_confidence).tolist()
-                    cells.add(edits, sheet, column, guesses, places, explain)
-                outcomes.append(summary.outcome(column, len(blanks[column]), guesses, places))
-                bar.update(column in wanted)
+    guessed = _guessed(rows, [(s, own, blanks[own]) for s in sheets for own in s.columns if own in wanted], config.seed)
+    for sheet, _, edits, outcomes in results:
+        for column in sheet.columns:
+            guesses, places = guessed.get(column), list[int]()
+            if guesses and guesses.beats_baseline:
+                places = np.flatnonzero(cells.confidences(guesses) >= min_confidence).tolist()
+                cells.add(edits, sheet, column, guesses, places, explain)
+            outcomes.append(summary.outcome(column, len(blanks[column]), guesses, places))
     for result in results:
         result.output.write(result.edits)
     return graph, results
+
+
+def _guessed(rows: Rows, wanted: list[tuple[Sheet, Column, np.ndarray]], seed: int) -> dict[Column, Guesses | None]:
+    """Each column gets a thread. NumPy and SciPy have a pool of BLAS threads each, and those slow each other down."""
+    with threadpoolctl.threadpool_limits(1, "blas"):
+        found = parallel.side_by_side(lambda own: (own[1], rows.guess(*own, seed)), wanted)
+        return dict(progress.counted("Filling", found, len(wanted), "column"))
 
 
 def keep_model(

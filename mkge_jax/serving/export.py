@@ -54,7 +54,7 @@ def _numbers(vectors: np.ndarray, separator: str) -> Iterator[str]:
         rows = pa.ListArray.from_arrays(np.arange(len(part) + 1) * part.shape[1], pc.cast(part.ravel(), pa.string()))
         return pc.binary_join(rows, separator).to_pylist()
 
-    return itertools.chain.from_iterable(parallel.ordered(lines, range(0, len(vectors), _ROWS_AT_ONCE)))
+    return itertools.chain.from_iterable(parallel.side_by_side(lines, range(0, len(vectors), _ROWS_AT_ONCE)))
 
 
 def _word2vec(table: Labelled, stem: Path) -> list[Path]:
