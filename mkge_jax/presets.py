@@ -18,6 +18,8 @@ _LARGE = {
     "epochs": 10,
     "eval_every": 1,
     "patience": 2,
+    "learning_rate": 0.05,
+    "n3": 0.008,
 }
 
 
@@ -49,7 +51,7 @@ def configure(graph: Graph, **settings: Any) -> Config:
         modalities = config.modalities if "modalities" in settings else graph.modalities
         config = dataclasses.replace(config, modalities=modalities)
         has_encoders = any(catalogue.has_inputs(own, graph) for own in config.modalities if own != STRUCTURE)
-        fitted = _by_size(config, len(graph.train), has_encoders)
+        fitted = _by_size(config, len(graph.train), int(graph.trained.sum()), has_encoders)
     config = dataclasses.replace(config, **{name: value for name, value in fitted.items() if name not in settings})
     if config.fusion == "terms" and STRUCTURE not in config.modalities and len(config.modalities) > 1:
         raise UserError("The paper's terms join text and images only through structure. Add it to --modalities.")
@@ -66,14 +68,14 @@ def for_retraining(config: Config, trained_on: int, graph: Graph, more: Sequence
         return larger
     had_encoders = config.modalities != (STRUCTURE,)
     has_encoders = had_encoders or any(catalogue.has_inputs(name, graph) for name in more)
-    defaults = vars(Config(preset=config.preset))
-    then = defaults | _by_size(config, trained_on, had_encoders)
-    now = defaults | _by_size(larger, len(graph.train), has_encoders)
+    defaults, entities = vars(Config(preset=config.preset)), int(graph.trained.sum())
+    then = defaults | _by_size(config, trained_on, entities, had_encoders)
+    now = defaults | _by_size(larger, len(graph.train), entities, has_encoders)
     follow = [name for name in now if now[name] != then[name] == getattr(config, name)]
     return dataclasses.replace(larger, **{name: now[name] for name in follow})
 
 
-def _by_size(config: Config, triples: int, has_encoders: bool) -> dict[str, Any]:
+def _by_size(config: Config, triples: int, entities: int, has_encoders: bool) -> dict[str, Any]:
     if triples > 2_000_000:
         sized: dict[str, Any] = dict(_LARGE)
     else:
@@ -82,9 +84,10 @@ def _by_size(config: Config, triples: int, has_encoders: bool) -> dict[str, Any]
         steps = 400 if has_encoders else 1400
         epochs = min(max(round(steps * batch / triples), 10 if triples < 80_000 else 8), 60)
         sized = {"batch_size": batch, "epochs": epochs, "eval_every": max(epochs // 4, 1)}
-    # A small graph has few steps to learn in and overfits soon, so it gets larger steps and more regularising.
-    smallness = min(35_000 / triples, 1)
-    sized |= {"learning_rate": round(max(0.15 * smallness, 0.05), 2), "n3": round(max(0.04 * smallness, 0.008), 3)}
+        # A small graph has few steps to learn in, so it gets larger ones. If it is sparse too, it overfits soon.
+        smallness, sparseness = min(35_000 / triples, 1), min(4 * entities / triples, 1)
+        sized["learning_rate"] = round(max(0.15 * smallness, 0.1), 2)
+        sized["n3"] = round(0.02 + max(0.04 * smallness - 0.02, 0) * sparseness, 3)
     if not Scorer.of(config).is_matrix_product:
         sized["negatives"] = 64  # Each one costs far more.
     return sized
