@@ -181,7 +181,7 @@ def relation_scores(params: Params, head: Any, tail: Any) -> jax.Array:
     """`[pairs, relations]`: `score_fn` of each pair under every relation. Tables on the host stay there."""
     vectors, rules = params.apart()
     ends = params.rows(head), params.rows(tail)
-    program = hardware.compiled(_relation_scores, Effort.for_graph(params.entity_count))
+    program = hardware.compiled(_relation_scores, Effort.MODEST)
     return program(dataclasses.replace(vectors, views={}), rules, ends, (head, tail))
 
 

@@ -24,6 +24,8 @@ from mkge_jax.stage_settings import StageSettings
 _BATCH, _STEPS_PER_ROUND, _HELD_BATCHES = 32, 50, 24
 _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 4, 48, 3
 _SPARSE_SHARE, _MEASURED_LISTS = 0.05, 2000
+_SCANNED_PAIRS, _LEAST_TRIPLES = 10**9, 4000
+"""Each triple takes a scan over all entities, so a large graph learns from fewer."""
 
 
 def tuned(start: Reranker, sets: Sequence[HeldOutSet], seed: int) -> Reranker:
@@ -31,8 +33,10 @@ def tuned(start: Reranker, sets: Sequence[HeldOutSet], seed: int) -> Reranker:
     settings, parts = sets[0].index.settings, []
     if 2 * sum(len(held_out.hidden) for held_out in sets) < settings.least_examples:
         return start
+    affordable = max(_SCANNED_PAIRS // sets[0].index.facts.entities, _LEAST_TRIPLES)
     for held_out in sets:
-        parts += examples.batches(held_out, start.features, settings.most_triples, _newcomer_weight(held_out))
+        most = min(settings.most_triples, affordable)
+        parts += examples.batches(held_out, start.features, most, _newcomer_weight(held_out))
     lists, asked = examples.joined(parts)
     if np.bincount(asked.fold, minlength=FOLDS).min() < settings.least_examples // (2 * FOLDS):
         return start

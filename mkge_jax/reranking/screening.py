@@ -20,8 +20,10 @@ _OF_THE_GAPS = (
 _GROUPS = ("counts", "kind", "query", "link", "mention")
 _MEASURES = ("score", "reversed", "content alone", "direct", "holders max", "holders vote", "answers max")
 _WORTH_A_QUERY, _LIKELY, _LEAST_LIKELY = 0.02, 0.1, 100
-_OVERLOOKED, _HIGHEST_BAR = 0.005, 0.01
-"""The bar stops this share of the sample's likely suggestions, and no screened confidence is above the second."""
+_OVERLOOKED, _MARGIN = 0.01, 1.0
+"""The bar lies this many logits under all but this share of the sample's likely suggestions."""
+_MOST_RISK, _HIGHEST_BAR = 0.04, 0.01
+"""The most chance of being worth a query that a stopped triple may have, and the most confidence that it gets."""
 _ALWAYS_PASSES = 50.0
 
 
@@ -46,7 +48,7 @@ def fitted(
     sample = logistic.Sample(measured, relations, confidence >= _WORTH_A_QUERY, ones, zeros)
     curve = logistic.fit(sample, len(calibration.directions.for_head))
     logits = curve.logits(measured, relations)
-    bar = np.quantile(logits[confidence >= _LIKELY], _OVERLOOKED)
+    bar = min(np.quantile(logits[confidence >= _LIKELY], _OVERLOOKED) - _MARGIN, np.log(_MOST_RISK))
     if not (is_stopped := logits < bar).any():
         return calibration
     # The estimates of what is stopped are brought to the same sum as its confidences.
