@@ -123,6 +123,12 @@ def test_flags_win_over_the_preset_and_defaults_follow_the_size():
         mkge_jax.configure(graph, modalities="structure,image")
 
 
+def test_a_dense_graph_is_regularised_less_than_a_sparse_one():
+    rows = [[(f"e{n % size}", f"r{n // 900}", f"e{n // 30 % size}") for n in range(2700)] for size in (30, 2700)]
+    dense, sparse = (mkge_jax.configure(mkge_jax.load_graph(own)).n3 for own in rows)
+    assert 0.02 <= dense < 0.025 and sparse == 0.04
+
+
 @pytest.mark.slow
 def test_reproduce_prints_seven_tables_and_resumes(mkge, shop, tmp_path, quick_compiles):
     command = (

@@ -14,6 +14,7 @@ from mkge_jax import sharding
 from mkge_jax.embedding.interactions import INTERACTIONS
 from mkge_jax.errors import NonFiniteError
 from mkge_jax.evaluation import metrics
+from mkge_jax.hardware import Effort
 from mkge_jax.retrieval import kernel, ranking, scan
 from mkge_jax.retrieval.ranking import Ranker, default_method, rank_relations
 from mkge_jax.retrieval.tables import Blocks
@@ -92,10 +93,14 @@ def test_evidence_ranks_as_score_fn_scores(method, devices, barred):
 
 
 @pytest.mark.parametrize(
-    ("interaction", "norm", "dim"),
-    [("transe", 1, 50), ("transe", 1, 96), ("transe", 2, 50), ("complex", 1, 64), ("transr", 1, 8)],
+    ("interaction", "norm", "dim", "effort"),
+    [
+        *((*form, Effort.FULL) for form in [("transe", 1, 50), ("transe", 1, 96), ("transr", 1, 8)]),
+        *((*form, effort) for form in [("transe", 2, 50), ("complex", 1, 64)] for effort in Effort),
+    ],
 )
-def test_ranks_are_identical_on_1_3_and_8_devices(interaction, norm, dim):
+def test_ranks_are_identical_on_1_3_and_8_devices(interaction, norm, dim, effort, monkeypatch):
+    monkeypatch.setattr(Blocks, "effort", effort)
     rng = np.random.default_rng(3)
     params = helpers.random_params(rng, 1001, 4, dim, interaction=interaction, norm=norm, modalities="structure")
     table = params.views["structure"]

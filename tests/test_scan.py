@@ -12,13 +12,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import mkge_jax
-from mkge_jax import UserError, sharding
+from mkge_jax import UserError, hardware, sharding
 from mkge_jax.cli import parsing, runtime
 from mkge_jax.embedding.interactions import INTERACTIONS
 from mkge_jax.graph import sums, triples
 from mkge_jax.graph.triples import Queries, Sparse
 from mkge_jax.model import storage
-from mkge_jax.reranking import retrieve
+from mkge_jax.reranking import comparisons, retrieve
 from mkge_jax.reranking.pairs import Pairs
 from mkge_jax.reranking.shortlist import Shortlist
 from mkge_jax.retrieval import scan, tables
@@ -97,6 +97,37 @@ def test_the_shortlist_has_the_best_priors_of_all_entities(model):
     priors = Pairs(index, Shortlist.unlisted(queries, np.tile(everyone, (4, 1))), bonus).prior
     priors[index.facts.answers(*queries).pairs()] = -np.inf
     np.testing.assert_allclose(retrieved.priors[:, :100], -np.sort(-priors)[:, :100], atol=1e-4)
+
+
+@pytest.mark.parametrize("rows_per_holder", [0, 10**6], ids=["fetched", "by a product"])
+def test_a_candidate_is_compared_by_its_holders_other_than_the_anchor(model, rows_per_holder, monkeypatch):
+    monkeypatch.setattr(comparisons, "_ROWS_PER_HOLDER", rows_per_holder)
+    tables.on_each_device.cache_clear()
+    index, everyone = model.train_only_index, np.arange(len(model.entities))
+    queries = Queries(*triples.by_role(model.graph.train[:3], len(model.relations))[:, :2].T)
+    found = comparisons.compare(index, Shortlist.unlisted(queries, np.tile(everyone, (6, 1))))["text", "holders mean"]
+    tables.on_each_device.cache_clear()
+
+    expected, directions = np.zeros(found.shape), index.tables.directions["text"].values
+    for row, (anchor, role) in enumerate(zip(*queries, strict=True)):
+        holders = index.facts.answers(everyone, np.full(len(everyone), index.facts.opposite(role)))
+        candidate, _, holder = holders.spread(index.settings.peers)
+        cosines = directions[holder] @ directions[anchor] * (holder != anchor)
+        sums, counts = (np.bincount(candidate, values, len(everyone)) for values in (cosines, cosines != 0))
+        expected[row] = sums / np.maximum(counts, 1)
+    assert np.count_nonzero(expected) > 50
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(("count", "expected"), [(20, [20]), (40, [20, 20]), (100, [100]), (257, [86, 86, 85])])
+def test_a_cpu_gets_even_batches_that_are_not_mostly_padding(count, expected):
+    batches = Blocks.of(10_000, sharding.make_mesh()).batches(np.zeros(count, int), 1)
+    assert [len(rows) for rows in batches] == expected
+
+
+def test_an_option_that_xla_does_not_know_is_left_out(monkeypatch):
+    monkeypatch.setattr(hardware, "_WIDEST_VECTORS", ("xla_cpu_no_such_option", 1))
+    assert hardware.jit(lambda x: x + 1, hardware.Effort.LEAST)(1) == 2
 
 
 @pytest.mark.slow

@@ -3,6 +3,7 @@
 import dataclasses
 
 import helpers
+import jax
 import numpy as np
 import pytest
 import reference
@@ -11,7 +12,7 @@ import mkge_jax
 from mkge_jax.evaluation import final, truth
 from mkge_jax.graph.lookup import Lookup
 from mkge_jax.graph.triples import top
-from mkge_jax.reranking import confidence
+from mkge_jax.reranking import confidence, network
 from mkge_jax.reranking.completeness import Completeness
 from mkge_jax.reranking.held_out import fold_of
 from mkge_jax.serving import missing
@@ -179,6 +180,37 @@ def test_the_screen_spares_queries_and_changes_no_confidence(result, monkeypatch
     found = confidence.of_triples(index, model.reranker, calibration, model.gaps, asked)
     np.testing.assert_allclose(found, expected, rtol=0.01, atol=1e-6)
     assert len(LACKING) <= len(judged) <= len(LACKING) + 5
+
+
+@pytest.mark.parametrize("missing_share", [None, 0.4])
+def test_the_screen_stops_no_likely_triple(result, missing_share):
+    """The lacking countries follow from a path, which the screen cannot see."""
+    model = result.model.with_missing_share(missing_share)
+    asked = model.ids([(item, "from_country", f"country{n}") for item, _, _ in sorted(LACKING) for n in range(7)])
+    screened, in_full = (
+        confidence.of_triples(model.all_facts_index, model.reranker, own, model.gaps, asked)
+        for own in (model.calibration, model.calibration._replace(screen=None))
+    )
+    assert model.calibration.screen and np.sum(in_full >= 0.1) >= len(LACKING) - 2
+    np.testing.assert_allclose(screened[in_full >= 0.1], in_full[in_full >= 0.1], atol=1e-4)
+
+
+@pytest.mark.parametrize("places", [9, 30, 101])
+def test_sampled_lists_count_each_rival_once_on_average(places):
+    rng = np.random.default_rng(0)
+    listed, prior = np.arange(places) < np.array([[places - 1], [places // 2]]), rng.normal(size=(2, places))
+    by_query = np.zeros(2, int)
+    lists = network.Lists(prior[..., None], prior, listed, ~listed, by_query > 0, by_query, by_query > 0)
+    query, answer = np.array([0, 0, 1]), np.array([0, places - 2, 3])
+    rivals = listed[query] & ((rng.random((3, places)) < 0.8) | (np.arange(places) == answer[:, None]))
+    whole, totals = jax.device_put((lists, network.Examples(query, answer, rivals, np.ones(3), answer))), []
+    for turn in range(6):
+        short, examples = network.sampled(*whole, np.full(3, turn))
+        np.testing.assert_allclose(short.features[np.arange(3), examples.answer, 0], prior[query, answer], rtol=1e-6)
+        totals.append([np.sum(np.exp(short.prior) * times, 1) for times in (short.listed, examples.rivals)])
+    expected = [np.sum(np.exp(prior[query]) * times, 1) for times in (listed[query], rivals)]
+    np.testing.assert_allclose(np.mean(totals, 0), expected, rtol=1e-5)
+    assert short.prior.shape[1] <= 31
 
 
 def test_the_metrics_estimate_what_a_count_over_all_queries_gives(result):
