@@ -22,6 +22,8 @@ from mkge_jax.reranking.stage import Reranker
 from mkge_jax.stage_settings import StageSettings
 
 _BATCH, _STEPS_PER_ROUND, _HELD_BATCHES = 32, 50, 24
+_LARGE_BATCH, _MANY_EXAMPLES = 96, 10_000
+"""With so many examples there is more to learn, and it takes steadier steps. Their number stays."""
 _LEAST_ROUNDS, _MOST_ROUNDS, _PATIENCE = 4, 48, 3
 _SPARSE_SHARE, _MEASURED_LISTS = 0.05, 2000
 _SCANNED_PAIRS, _LEAST_TRIPLES = 10**9, 4000
@@ -106,7 +108,8 @@ def _fit(
     starts: Weights, lists: Lists, asked: Examples, settings: StageSettings, rng: np.random.Generator
 ) -> list[Weights]:
     count, data = len(asked.fold), jax.device_put((lists, asked))
-    held_batches = min(-(-count // (FOLDS * _BATCH)), _HELD_BATCHES)
+    batch = _LARGE_BATCH if count >= _MANY_EXAMPLES else _BATCH
+    held_batches = min(-(-count // (FOLDS * batch)), _HELD_BATCHES)
     rounds = settings.epochs * count * (FOLDS - 1) // (FOLDS * _BATCH * _STEPS_PER_ROUND)
     rounds = 1 + int(np.clip(rounds, _LEAST_ROUNDS, _MOST_ROUNDS))
     zeros = {name: np.zeros_like(array[0]) for name, array in starts.items()}
@@ -120,10 +123,10 @@ def _fit(
         """Before the first round and after each, the averaged weights and their loss on the network's own fold."""
         start = {name: array[fold] for name, array in starts.items()}
         fitted, held = np.flatnonzero(asked.fold != fold), np.flatnonzero(asked.fold == fold)
-        held, draws = np.resize(rng.permutation(held), (held_batches, _BATCH)), rounds * _STEPS_PER_ROUND * _BATCH
+        held, draws = np.resize(rng.permutation(held), (held_batches, batch)), rounds * _STEPS_PER_ROUND * batch
         order = np.concatenate([rng.permutation(fitted) for _ in range(-(-draws // len(fitted)))])[:draws]
         state = jax.tree.map(lambda array: jax.device_put(array, may_alias=False), (zeros, moments, zeros))
-        for number, batches in enumerate(order.reshape(rounds, _STEPS_PER_ROUND, _BATCH)):
+        for number, batches in enumerate(order.reshape(rounds, _STEPS_PER_ROUND, batch)):
             state, loss = one_round(settings, state, start, data, batches, _STEPS_PER_ROUND * bool(number), held)
             yield jax.tree.map(lambda first, distance: first + np.asarray(distance), start, state[2]), float(loss)
 
