@@ -26,6 +26,7 @@ _FREE_SETTINGS = (
     "missing_share",
 )
 """A run may go on longer, its encoders are compared by what they are, and its second stage is fitted anew anyway."""
+_RETUNED_SETTINGS = ("learning_rate", "n3")
 _READ_OTHERWISE_THAN_IN_FORMAT_1 = ("attributes", "valid triples")
 
 
@@ -78,9 +79,10 @@ class Workdir:
         return {name: Identity.from_json(fields) for name, fields in self._record().get("encoders", {}).items()}
 
     def earlier_settings(self) -> dict[str, Any]:
-        """The settings of a run here that format 1 began, whose defaults were other than today's. It keeps them."""
+        """The settings of a run here whose defaults may have been other than today's. It keeps them."""
         record = self._record()
-        return record["config"] if record.get("format") == 1 else {}
+        settings = record.get("config", {})
+        return {name: own for name, own in settings.items() if record["format"] == 1 or name in _RETUNED_SETTINGS}
 
     def check(self, config: Config, encoders: Mapping[str, Identity], data: Mapping[str, str]) -> None:
         """Refuses if a run here had other settings or encoders, or differs in any of the `data` digests given."""

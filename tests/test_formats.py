@@ -46,6 +46,15 @@ def test_format_1_gains_the_second_stage_when_its_command_is_repeated_and_loses_
     assert after >= before
 
 
+def test_a_run_resumes_with_the_rates_that_were_the_defaults_when_it_began(mkge, tmp_path):
+    command = f"--data={FORMAT1}/data", f"--workdir={tmp_path}", "--modalities=structure", "--dim=8", "--evidence=0"
+    mkge(*command, "--epochs=1", "--learning_rate=0.05", "--n3=0.008")
+    assert "Resuming from epoch 1" in mkge(*command, "--epochs=2").err
+    config = mkge_jax.load(tmp_path).config
+    assert (config.learning_rate, config.n3) == (0.05, 0.008)
+    assert "--n3 was 0.008" in mkge(*command, "--epochs=2", "--n3=0.1", status=1).err
+
+
 @pytest.mark.parametrize("sample", ["format2", "format3", "format4"])
 def test_a_model_gives_the_answers_that_it_gave_when_it_was_saved(sample):
     folder = helpers.ROOT / "tests" / sample
