@@ -163,6 +163,17 @@ def _server(checkout: Checkout) -> Measured:
     return 1 / int(rate), f"{rate} a second, and {alone} each for one client"
 
 
+def _to_serving(checkout: Checkout) -> Measured:
+    """The default run, and then `serve` until it is ready."""
+    seconds, note = checkout.train("oewn")
+    flags = f"--workdir={checkout.folder / 'oewn'}", "--requests=0"
+    printed = checkout.job.python(
+        str(ROOT / "benchmarks/serving.py"), *flags, checkout=checkout.root, **checkout.variables
+    )
+    (start,) = re.findall(r"ready after ([\d.]+) s", printed)
+    return seconds + float(start), f"{note}, and {start} s to start the server"
+
+
 def _add(checkout: Checkout) -> Measured:
     original, copy, table = checkout.model, Path(checkout.job.folder, "added"), Path(checkout.job.folder, "new.csv")
     rows = [f"new{number},thing {number},a small dog of the breed number {number}\n" for number in range(100)]
@@ -198,6 +209,7 @@ TRAINING = {
     "wn18rr": _default("wn18rr", "WN18RR"),
     "fb15k237": _default("fb15k237", "FB15k-237"),
 }
+FURTHER = {"oewn": _row("Open English WordNet, from its files to a server that is ready", _to_serving)}
 USING = {
     "predict": _row("`predict` in Python, for one query's tails", lambda own: own.call("predict")),
     "predict-many": _row("`predict_many`, for 10,000 queries", lambda own: own.call("predict_many")),

@@ -46,7 +46,8 @@ USUAL: dict[str, Row] = {
     **{name: functools.partial(_encoder, name) for name in _ENCODERS},
     **commands.USING,
 }
-ROWS = USUAL | _cases(libraries.FURTHER_CASES)
+FURTHER = commands.FURTHER | _cases(libraries.FURTHER_CASES)
+ROWS = USUAL | FURTHER
 
 
 def _time(seconds: float | None) -> str:
@@ -85,11 +86,11 @@ def _conditions(job: Job) -> Iterable[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    further = ", ".join(libraries.FURTHER_CASES)
+    further = ", ".join(FURTHER)
     parser.add_argument("rows", nargs="*", help=f"by default all of {', '.join(USUAL)}; by name also {further}")
     folder = functools.partial(parser.add_argument, type=lambda path: path and os.path.abspath(path), default="")
     folder("--against", help="another checkout of mkge_jax, to run the same commands")
-    folder("--data", help="holds any of the folders wn9, wn18rr, fb15k237, mkg-w and grail, in place of downloads")
+    folder("--data", help="holds any of the folders wn9, wn18rr, fb15k237, mkg-w, grail and oewn")
     folder("--feature_dir", help="stored features for the training rows, which otherwise compute theirs")
     folder("--runs", help="keeps the trained models, so that a later call's rows can use them")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")

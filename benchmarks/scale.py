@@ -56,7 +56,10 @@ def cut(data: str, share: float) -> dict[str, np.ndarray]:
 
 
 def batch_beside_products(workdir: str) -> str:
-    """Tail queries through `predict_many`, beside the faster of NumPy's and XLA's products with the same tables."""
+    """Tail queries through `predict_many`, beside the faster of NumPy's and XLA's products with the same tables.
+
+    Known answers are included, since a query whose quota is full would otherwise need no work.
+    """
     import jax
 
     import mkge_jax
@@ -65,7 +68,7 @@ def batch_beside_products(workdir: str) -> str:
     index, predictor = model.all_facts_index, mkge_jax.Predictor(model)
     size = index.blocks.sizes[-1]
     queries = [(model.entities[h], model.relations[r], None) for h, r, _ in np.resize(model.graph.test, (9 * size, 3))]
-    ours = timed(lambda: len(predictor.predict_many(queries)), 2)["steady"] / 9
+    ours = timed(lambda: len(predictor.predict_many(queries, include_known=True)), 2)["steady"] / 9
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
     tables = [*index.tables.views.values(), *index.tables.directions.values()]
     product, out = jax.jit(lambda table: jax.numpy.matmul(table[:size], table.T, precision="highest")), {}

@@ -91,13 +91,15 @@ def main() -> None:
     flags = parser.parse_args()
     questions = itertools.cycle(requests(flags.workdir, WARM_UP + ALONE + flags.requests, flags.side))
     command = [sys.executable, "-m", "mkge_jax.main", "serve", f"--workdir={flags.workdir}", "--port=0"]
+    started = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
             if not (announcement := server.stdout.readline()):
                 raise SystemExit("The server did not start.")
-            print(announcement, end="", flush=True)
+            print(f"{announcement}It was ready after {time.perf_counter() - started:.1f} s.", flush=True)
             port = urlsplit(announcement.split()[-1]).port
-            asyncio.run(measure(port, psutil.Process(server.pid), questions, flags))
+            if flags.requests:
+                asyncio.run(measure(port, psutil.Process(server.pid), questions, flags))
         finally:
             server.terminate()
 
