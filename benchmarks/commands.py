@@ -19,6 +19,8 @@ import numpy as np
 from job import ROOT, Job, Line
 
 _SHOP = "docs/tutorial/shop"
+_SLOW = ("export", "audit", "duplicates", "fill")
+"""The commands that are timed only once."""
 Measured = tuple[float, str]
 """Seconds, and what shows that the work was done."""
 
@@ -73,7 +75,7 @@ class Checkout:
             before()
             self.mkge(*arguments)
 
-        times = dataclasses.replace(self.job, repeats=3).timed(run)
+        times = dataclasses.replace(self.job, repeats=1 if arguments[0] in _SLOW else 3).timed(run)
         return times["steady"], f"the first time {times['first']:.1f} s"
 
     def ask(self, command: str, *flags: str) -> Measured:

@@ -195,6 +195,17 @@ def test_the_screen_stops_no_likely_triple(result, missing_share):
     np.testing.assert_allclose(screened[in_full >= 0.1], in_full[in_full >= 0.1], atol=1e-4)
 
 
+def test_the_screen_stops_nothing_in_a_relation_that_came_later(result):
+    model = mkge_jax.update(result.model, [(f"item{n}", "sold_in", f"town{n % 5}") for n in range(30)])
+    asked = model.ids([(f"item{n}", "sold_in", "town40") for n in range(40, 50)])
+    screened, in_full = (
+        confidence.of_triples(model.all_facts_index, model.reranker, own, model.gaps, asked)
+        for own in (model.calibration, model.calibration._replace(screen=None))
+    )
+    assert 0 < in_full.min() < model.calibration.bar
+    np.testing.assert_allclose(screened, in_full, rtol=1e-3)
+
+
 @pytest.mark.parametrize("places", [9, 30, 101])
 def test_sampled_lists_count_each_rival_once_on_average(places):
     rng = np.random.default_rng(0)

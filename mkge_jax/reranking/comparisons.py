@@ -59,8 +59,8 @@ class Holders(NamedTuple):
         cell, _, holder = facts.answers(shortlist.candidates, facts.opposite(roles)[:, None]).spread(most)
         query = cell // places
         entity, query = np.where(holder == anchors[query], -1, holder), query.astype(np.int32)
-        padded = (sharding.pad_rows(array, size * places * most) for array in (entity, query))
-        return cls(*padded, triples.bounds(cell, size * places).astype(np.int32))
+        entity, query = (sharding.pad_rows(array, size * places * most) for array in (entity, query))
+        return cls(entity, query, triples.bounds(cell, size * places).astype(np.int32))
 
 
 class Compared(NamedTuple):

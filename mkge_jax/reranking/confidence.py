@@ -28,6 +28,8 @@ from mkge_jax.reranking.shortlist import Shortlist
 from mkge_jax.reranking.stage import Reranker
 from mkge_jax.rules.links import type_of
 
+ALWAYS_PASSES = 50.0
+"""The screen's logit for what it was not fitted on: a new entity, or a new relation."""
 _CLEARLY_MORE = 1.2
 _NEXT_TO_NONE, _ROOM_FOR_A_RULE = 1e-5, 0.01
 
@@ -149,8 +151,8 @@ class Estimator(NamedTuple):
         relations = verdict.pairs.roles[query, 0] % verdict.pairs.index.facts.relations
         return self.curve.logits(verdict.inputs(self.features, query, place), relations)
 
-    def for_relations(self, relations: int) -> "Estimator":
-        return self._replace(curve=self.curve.for_relations(relations))
+    def for_relations(self, relations: int, offset: float = 0.0) -> "Estimator":
+        return self._replace(curve=self.curve.for_relations(relations, offset))
 
 
 class Calibration(NamedTuple):
@@ -191,7 +193,7 @@ class Calibration(NamedTuple):
         return self._replace(
             directions=Directions(np.concatenate([known, Directions.of(facts).for_head[len(known) :]])),
             estimator=self.estimator.for_relations(facts.relations),
-            screen=self.screen and self.screen.for_relations(facts.relations),
+            screen=self.screen and self.screen.for_relations(facts.relations, ALWAYS_PASSES),
         )
 
 

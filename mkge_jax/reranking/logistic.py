@@ -50,9 +50,10 @@ class Curve(NamedTuple):
         which = (inputs[:, -1] > 0).astype(int)
         return np.sum(_design(inputs, self.knots) * self.weights[which], axis=1) + self.offsets[which, relations]
 
-    def for_relations(self, relations: int) -> "Curve":
-        """The same for a graph that has gained relations."""
-        return self._replace(offsets=np.pad(self.offsets, ((0, 0), (0, relations - self.offsets.shape[1]))))
+    def for_relations(self, relations: int, offset: float = 0.0) -> "Curve":
+        """The same for a graph that has gained relations, which get this offset."""
+        padding = (0, 0), (0, relations - self.offsets.shape[1])
+        return self._replace(offsets=np.pad(self.offsets, padding, constant_values=offset))
 
 
 def probability(logits: np.ndarray) -> np.ndarray:

@@ -102,8 +102,8 @@ def sampled(lists: Lists, examples: Examples, turn: jax.Array) -> tuple[Lists, E
     best, others = np.arange(min(_BEST, places)), np.arange(_BEST, places - 1, _STRIDE)
     answer = examples.answer[:, None]
     place = jnp.hstack([jnp.broadcast_to(best, (len(answer), len(best))), others + turn[:, None] % _STRIDE, answer])
-    times = np.concatenate([np.ones(len(best)), np.full(len(others), _STRIDE), [1]]).astype(np.float32)
-    times = jnp.where((place == answer) | (place >= places), 0, times).at[:, -1].set(1)
+    usual = np.concatenate([np.ones(len(best)), np.full(len(others), _STRIDE), [1]]).astype(np.float32)
+    times = jnp.where((place == answer) | (place >= places), 0, usual).at[:, -1].set(1)
 
     def at_places(array: jax.Array) -> jax.Array:
         return array.at[examples.query[:, None], place].get(mode="clip")

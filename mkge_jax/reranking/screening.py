@@ -6,7 +6,7 @@ It learns from the full confidence of a sample of suggestions, and reads no answ
 import numpy as np
 
 from mkge_jax.reranking import features, logistic
-from mkge_jax.reranking.confidence import Calibration, Estimator
+from mkge_jax.reranking.confidence import ALWAYS_PASSES, Calibration, Estimator
 from mkge_jax.reranking.index import Index
 
 _OF_THE_GAPS = (
@@ -24,7 +24,6 @@ _OVERLOOKED, _MARGIN = 0.01, 1.0
 """The bar lies this many logits under all but this share of the sample's likely suggestions."""
 _MOST_RISK, _HIGHEST_BAR = 0.04, 0.01
 """The most chance of being worth a query that a stopped triple may have, and the most confidence that it gets."""
-_ALWAYS_PASSES = 50.0
 
 
 def inputs(index: Index) -> list[str]:
@@ -55,5 +54,5 @@ def fitted(
     shift = np.log((confidence[is_stopped].sum() + 1e-9) / np.exp(logits[is_stopped]).sum())
     shift = min(shift, np.log(_HIGHEST_BAR) - bar)
     curve.weights[0, 0] += shift
-    curve.weights[1], curve.weights[1, 0] = 0, _ALWAYS_PASSES
+    curve.weights[1], curve.weights[1, 0] = 0, ALWAYS_PASSES
     return calibration._replace(screen=Estimator(names, curve), bar=float(logistic.probability(bar + shift)))

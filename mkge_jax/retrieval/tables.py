@@ -39,6 +39,7 @@ class Blocks:
     def of(cls, entities: int, mesh: sharding.AnyMesh) -> "Blocks":
         """A CPU wants a block of scores that stays in its cache, and an accelerator one that fills it with work."""
         is_cpu = sharding.platform(mesh) == "cpu"
+        sizes: tuple[int, ...]
         sizes, widest = ((1, 4, 16, _SMALL_BATCH, 128), 8192) if is_cpu else ((1, 16, 128, 1024), 32768)
         if is_cpu and Effort.for_graph(entities) is Effort.LEAST:  # Compiling a size takes longer than any batch.
             sizes = (1, _SMALL_BATCH)
