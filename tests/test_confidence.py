@@ -66,6 +66,22 @@ def test_a_new_item_is_not_doubted_because_the_others_are_complete():
     assert best.tail == f"country{int(town[4:]) % 7}" and best.confidence > 0.7
 
 
+def test_an_item_of_which_nothing_is_known_has_an_answer_as_often_as_others_do():
+    rows = [row for row in ROWS if not (row[0].startswith("item") and int(row[0][4:]) < 50)]
+    answers = mkge_jax.predict(instant(rows), "item0", "has_type")
+    shares = [np.mean([tail == a.tail for _, own, tail in rows if own == "has_type"]) for a in answers]
+    assert len(answers) == 5 and all(0.05 < a.confidence < own + 0.02 for a, own in zip(answers, shares, strict=True))
+
+
+def test_the_exceptions_to_an_inverse_are_sure_where_they_are_as_many_as_the_data_lacks():
+    rows = optional(1)[0]
+    inverse = [(tail, "makes", head) for head, own, tail in rows if own == "made_by"]
+    kept = thinned(inverse, 0.1)
+    model = instant(rows + kept, entities=None, missing_share=0.12)
+    answers = mkge_jax.predict_many(model, sorted(set(inverse) - set(kept)))
+    assert len(answers) > 10 and min(answer.confidence for (answer,) in answers) > 0.85
+
+
 def test_an_inverse_that_a_program_wrote_is_no_sign_that_a_relation_is_complete():
     rows = optional(1)[0]
     model = instant(rows + [(tail, "makes", head) for head, own, tail in rows if own == "made_by"], entities=None)

@@ -30,7 +30,7 @@ from mkge_jax.rules.links import type_of
 
 ALWAYS_PASSES = 50.0
 """The screen's logit for what it was not fitted on: a new entity, or a new relation."""
-_CLEARLY_MORE = 1.2
+_CLEARLY_MORE, _NEAR_CERTAIN, _SUREST_RULE = 1.2, 0.8, 0.95
 _NEXT_TO_NONE, _ROOM_FOR_A_RULE = 1e-5, 0.01
 
 
@@ -100,6 +100,23 @@ class Verdict:
         for rows in triples.groups(roles):
             values[links[rows]] = self.gaps.implied(int(roles[rows[0]]))[type_of(matches.link_class[links[rows]])]
         return cells.max(values)
+
+    @once
+    def least(self) -> np.ndarray:
+        """`[queries, places]`: what a near-certain rule vouches for, where an answer is missing at all."""
+        by_exceptions = _SUREST_RULE * np.minimum(self.implied, 1) * (self.implied >= _NEAR_CERTAIN)
+        return np.maximum(self.pairs.least_confidence, by_exceptions) * (self.lacking > _ROOM_FOR_A_RULE)
+
+    @once
+    def most(self) -> np.ndarray:
+        """`[queries, places]`. An anchor of which nothing is known has an answer only as often as others have it."""
+        pairs, index, anchors = self.pairs, self.pairs.index, self.pairs.anchors[:, 0]
+        is_known = ~index.is_new[anchors]
+        for table in (*index.tables.views.values(), *index.tables.has.values()):
+            is_known |= table[anchors].any(1)
+        if index.numbers is not None:
+            is_known |= ~np.isnan(index.numbers[anchors]).all(1)
+        return np.where(is_known[:, None], 1, self.lacking * (pairs.times_the_answer + 1) / pairs.relation_size)
 
     def __getitem__(self, name: str) -> np.ndarray:
         """A feature that the model lacks is 0."""
@@ -181,11 +198,15 @@ class Calibration(NamedTuple):
         return self.finished(self.logits(verdict, query, place), verdict, query, place)
 
     def finished(self, logits: np.ndarray, verdict: Verdict, query: np.ndarray, place: np.ndarray) -> np.ndarray:
-        pairs, floor = verdict.pairs, verdict.pairs.least_confidence[query, place].astype(float)
-        if self.completeness:
-            floor *= verdict.lacking[query, place] > _ROOM_FOR_A_RULE
+        pairs = verdict.pairs
+        limits = (
+            (verdict.least, verdict.most)
+            if self.completeness
+            else (pairs.least_confidence, np.ones(pairs.candidates.shape))
+        )
+        least, most = (_log_odds(own[query, place].astype(float).clip(1e-30, 1 - 1e-9)) for own in limits)
         shifts = self.reviews.shifts(pairs.roles[query, 0] % pairs.index.facts.relations, verdict.is_blank[query])
-        return logistic.probability(np.maximum(logits, _log_odds(floor.clip(1e-30, 1 - 1e-9))) + shifts)
+        return logistic.probability(np.clip(logits, least, most) + shifts)
 
     def for_relations(self, facts: Facts) -> "Calibration":
         """The same for a graph that has gained relations."""
