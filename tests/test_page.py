@@ -347,8 +347,9 @@ def test_every_example_of_the_openapi_page_asks_about_a_fact_and_changes_nothing
     api.decide(decision := ("accept", ("item0", "is_a", "rug")))
     page.open(f"{api.address}/docs", 360)
     assert "POST /api/predict" in page.texts("h2") and page.fits()
-    for button in page.all(".route button"):
+    for number, button in enumerate(page.all(".route button"), 1):
         button.click()
+        assert len(page.texts("pre")) == number  # An answer that came later would move the next button from under it.
     routes = [title.rpartition("/")[2] for title in page.texts(".route h2")]
     answers = dict(zip(routes, (text.split("\n", 1) for text in page.texts("pre")), strict=True))
     assert {status for status, _ in answers.values()} == {"200"} and api.decided() == [decision]

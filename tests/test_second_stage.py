@@ -274,11 +274,16 @@ def test_a_split_without_linked_pairs_does_not_overrule_a_symmetric_relation(tru
 
 
 @pytest.mark.slow
-def test_features_that_say_nothing_cost_no_accuracy(result):
+def test_features_that_say_nothing_cost_no_accuracy():
+    """One split's 253 test triples cannot tell a loss of 0.025 from chance, so there are three."""
     rng = np.random.default_rng(0)
     noise = {f"{name}_features": {label: rng.normal(size=48) for label in ENTITIES} for name in ("text", "image")}
-    noisy = helpers.trained(mkge_jax.load_graph(STATED, entities=ENTITIES, **noise))
-    assert helpers.mrr(noisy) > helpers.mrr(result) - 0.025
+
+    def mrr(**features):
+        graphs = (mkge_jax.load_graph(STATED, entities=ENTITIES, split_seed=seed, **features) for seed in range(3))
+        return np.mean([helpers.mrr(helpers.trained(graph)) for graph in graphs])
+
+    assert mrr(**noise) > mrr() - 0.025
 
 
 def test_top_keeps_ties_in_order_and_leaves_out_what_is_barred():
