@@ -78,6 +78,11 @@ class Checkout:
         times = dataclasses.replace(self.job, repeats=1 if arguments[0] in _SLOW else 3).timed(run)
         return times["steady"], f"the first time {times['first']:.1f} s"
 
+    def serve(self, workdir: Path, requests: int) -> str:
+        """What `serving.py` prints."""
+        flags = f"--workdir={workdir}", f"--requests={requests}"
+        return self.job.python(str(ROOT / "benchmarks/serving.py"), *flags, checkout=self.root, **self.variables)
+
     def ask(self, command: str, *flags: str) -> Measured:
         return self.warm(command, f"--workdir={self.model}", *flags)
 
@@ -157,10 +162,7 @@ def _predict_command(checkout: Checkout) -> Measured:
 
 
 def _server(checkout: Checkout) -> Measured:
-    flags = f"--workdir={checkout.model}", f"--requests={checkout.job.sized(3000)}"
-    printed = checkout.job.python(
-        str(ROOT / "benchmarks/serving.py"), *flags, checkout=checkout.root, **checkout.variables
-    )
+    printed = checkout.serve(checkout.model, checkout.job.sized(3000))
     (rate,), alone = re.findall(r"(\d+) questions a second", printed), re.findall(r"median ([\d.]+ ms)", printed)[0]
     return 1 / int(rate), f"{rate} a second, and {alone} each for one client"
 
@@ -168,10 +170,7 @@ def _server(checkout: Checkout) -> Measured:
 def _to_serving(checkout: Checkout) -> Measured:
     """The default run, and then `serve` until it is ready."""
     seconds, note = checkout.train("oewn")
-    flags = f"--workdir={checkout.folder / 'oewn'}", "--requests=0"
-    printed = checkout.job.python(
-        str(ROOT / "benchmarks/serving.py"), *flags, checkout=checkout.root, **checkout.variables
-    )
+    printed = checkout.serve(checkout.folder / "oewn", requests=0)
     (start,) = re.findall(r"ready after ([\d.]+) s", printed)
     return seconds + float(start), f"{note}, and {start} s to start the server"
 

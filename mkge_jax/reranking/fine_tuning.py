@@ -35,9 +35,8 @@ def tuned(start: Reranker, sets: Sequence[HeldOutSet], seed: int) -> Reranker:
     settings, parts = sets[0].index.settings, []
     if 2 * sum(len(held_out.hidden) for held_out in sets) < settings.least_examples:
         return start
-    affordable = max(_SCANNED_PAIRS // sets[0].index.facts.entities, _LEAST_TRIPLES)
+    most = min(settings.most_triples, max(_SCANNED_PAIRS // sets[0].index.facts.entities, _LEAST_TRIPLES))
     for held_out in sets:
-        most = min(settings.most_triples, affordable)
         parts += examples.batches(held_out, start.features, most, _newcomer_weight(held_out))
     lists, asked = examples.joined(parts)
     if np.bincount(asked.fold, minlength=FOLDS).min() < settings.least_examples // (2 * FOLDS):
